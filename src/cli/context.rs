@@ -1,0 +1,95 @@
+//! What every command shares: the topology file, and how results are shown and saved.
+
+use anyhow::{Context as _, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use shardwise::Topology;
+use shardwise::topology::{MAX_FILE_BYTES, TopologyFile};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Context {
+    /// The topology file
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "SHARDWISE_TOPOLOGY",
+        default_value = "topology.json"
+    )]
+    pub topology: PathBuf,
+    /// Print JSON, one line for each result
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Context {
+    pub fn load_topology(&self) -> Result<Topology> {
+        Topology::parse(&self.topology_text()?).with_context(|| self.topology.display().to_string())
+    }
+
+    pub fn topology_text(&self) -> Result<String> {
+        read_topology_text(&self.topology).context("no topology (name one with -t FILE or SHARDWISE_TOPOLOGY)")
+    }
+}
+
+/// Reads no further than just past the size limit, which the parser then reports.
+pub fn read_topology_text(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| decoded(file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text)
+}
+
+/// Turns text with a UTF-16 byte order mark, as PowerShell saves it, into UTF-8.
+pub fn decoded(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// Replaces the file in one step, so that a client watching it never reads half. A new file is private to its owner
+/// unless it holds no password.
+pub fn save_topology(path: &Path, file: &TopologyFile) -> Result<()> {
+    let save = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut draft = tempfile::Builder::new();
+        #[cfg(unix)]
+        if !file.has_credentials() {
+            draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        }
+        let mut draft = draft.tempfile_in(folder)?;
+        if let Ok(existing) = path.metadata() {
+            draft.as_file().set_permissions(existing.permissions())?;
+        }
+        draft.write_all(file.to_json().as_bytes())?;
+        draft.persist(path)?.sync_all()
+    };
+    save().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Prints a line of results. Unlike `println!`, it reports a closed pipe and does not panic.
+pub fn print_line(line: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout().lock(), "{line}")?)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_line(serde_json::to_string(value)?)
+}
+
+pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    print_line(table.trim_fmt())
+}
+
+/// A bar on stderr, drawn only on a terminal and cleared when dropped. `template` is indicatif's.
+pub fn progress_bar(length: Option<u64>, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is a constant");
+    length
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style)
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}

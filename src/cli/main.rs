@@ -1,0 +1,74 @@
+//! The `shardwise` command.
+
+mod context;
+mod import;
+mod offline;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use context::Context;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+/// Redis sharding by configuration alone
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  shardwise demo                          start two local shards and use them
+  shardwise check                         validate ./topology.json
+  shardwise route user1                   show the shard of an id
+  shardwise exec user1 SET cart:user1 3   run a command on that shard
+  shardwise plan --to new.json --rebalance --out moving.json
+  shardwise -t moving.json migrate        grow, with clients running";
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Offline(offline::Command),
+    Import(import::Args),
+    /// Print the JSON Schema of a topology file, for editors
+    Schema,
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  shardwise completions bash > ~/.local/share/bash-completion/completions/shardwise"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn run(Cli { context, command }: Cli) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Offline(command) => command.run(&context),
+        Command::Import(args) => args.run(&context),
+        Command::Schema => print(shardwise::topology::TopologyFile::json_schema().as_bytes()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "shardwise", &mut script);
+            print(&script)
+        }
+    }
+}
+
+fn print(text: &[u8]) -> anyhow::Result<ExitCode> {
+    std::io::stdout().write_all(text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        // A reader such as `head` has all that it wants.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,99 @@
+//! What counts as an id, alone and in a file of lines.
+
+/// The longest id that the CLI, the client, the Worker and the npm package accept, in bytes of UTF-8.
+pub const MAX_ID_BYTES: usize = 64 * 1024;
+
+/// Why some bytes are not an id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum IdError {
+    /// It is longer than [`MAX_ID_BYTES`].
+    #[error("the id is longer than the limit of {MAX_ID_BYTES} bytes")]
+    TooLong,
+    /// It is not UTF-8, so which characters Java would hash is unknown.
+    #[error("the id is not UTF-8 text")]
+    NotUtf8,
+}
+
+/// Hashes an id that comes from outside the program.
+#[inline(always)]
+pub fn checked_hash(id: &[u8]) -> Result<u32, IdError> {
+    if id.len() > MAX_ID_BYTES {
+        return Err(IdError::TooLong);
+    }
+    crate::hash_utf8(id).ok_or(IdError::NotUtf8)
+}
+
+/// A line that holds no valid id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct LineError {
+    /// Its number, from 1.
+    pub line: u64,
+    /// What is wrong with it.
+    pub cause: IdError,
+}
+
+/// Finds one id on each line of a stream that arrives in chunks of any size.
+///
+/// Lines end in LF, CRLF or CR. A byte order mark at the start and empty lines are passed over. Spaces are part of an id.
+#[derive(Debug, Default)]
+pub struct IdLines {
+    unfinished: Vec<u8>,
+    lines_ended: u64,
+    after_cr: bool,
+}
+
+impl IdLines {
+    /// Calls `visit` with the UTF-8 bytes and the hash of each id that this chunk completes.
+    #[inline]
+    pub fn push(&mut self, chunk: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
+            let line = &chunk[start..end];
+            start = end + 1;
+            let completes_crlf = self.after_cr && line.is_empty() && chunk[end] == b'\n';
+            self.after_cr = chunk[end] == b'\r';
+            if completes_crlf {
+                continue;
+            }
+            if self.unfinished.is_empty() {
+                self.visit_line(line, &mut visit)?;
+            } else {
+                self.hold(line)?;
+                self.finish(&mut visit)?;
+            }
+            self.lines_ended += 1;
+        }
+        self.after_cr &= start == chunk.len();
+        self.hold(&chunk[start..])
+    }
+
+    /// Ends the stream, whose last line may lack a line ending.
+    pub fn finish(&mut self, mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
+        let line = std::mem::take(&mut self.unfinished);
+        self.visit_line(&line, &mut visit)
+    }
+
+    fn hold(&mut self, part: &[u8]) -> Result<(), LineError> {
+        if self.unfinished.len() + part.len() > MAX_ID_BYTES + BOM.len() {
+            return Err(self.error(IdError::TooLong));
+        }
+        self.unfinished.extend_from_slice(part);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn visit_line(&self, line: &[u8], visit: &mut impl FnMut(&[u8], u32)) -> Result<(), LineError> {
+        let id = if self.lines_ended == 0 { line.strip_prefix(BOM).unwrap_or(line) } else { line };
+        if !id.is_empty() {
+            visit(id, checked_hash(id).map_err(|cause| self.error(cause))?);
+        }
+        Ok(())
+    }
+
+    fn error(&self, cause: IdError) -> LineError {
+        LineError { line: self.lines_ended + 1, cause }
+    }
+}
+
+const BOM: &[u8] = "\u{FEFF}".as_bytes();

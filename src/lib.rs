@@ -1,0 +1,45 @@
+//! Redis sharding by configuration alone.
+//!
+//! A [`Topology`] lists shards, each a primary with its replicas. It [`hash`]es an id and gives the [`Route`] to the
+//! shard that holds the id's keys.
+//!
+//! ```
+//! let topology = shardwise::Topology::parse(r#"{"shards": [
+//!     {"name": "a", "primary": "127.0.0.1:7001"},
+//!     {"name": "b", "primary": "127.0.0.1:7003"}
+//! ]}"#)?;
+//! assert_eq!(topology.route("user1").shard.name(), "a");
+//! # Ok::<(), shardwise::InvalidTopology>(())
+//! ```
+//!
+//! With no features the crate does no I/O and builds for any target.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `native` | `native::Client` for real Redis servers, and live migration |
+//! | `wasm` | The bindings behind the npm package |
+//! | `spring` | Import of the Java router's Spring configuration |
+//! | `csv` | Ids from a column of a CSV file |
+//! | `schema` | The JSON Schema of a topology file |
+//! | `cli` | The `shardwise` binary |
+
+pub mod analysis;
+mod hash;
+pub mod ids;
+pub mod keys;
+pub mod placement;
+pub mod plan;
+mod route;
+pub mod topology;
+
+#[cfg(feature = "native")]
+pub mod native;
+#[cfg(feature = "spring")]
+pub mod spring;
+#[cfg(feature = "wasm")]
+mod wasm;
+
+pub use hash::{hash, hash_utf8, hash_utf16};
+pub use placement::Placement;
+pub use route::{Endpoints, Route, RouteWriter};
+pub use topology::{InvalidTopology, Shard, Topology};

@@ -1,0 +1,96 @@
+//! Where an id goes, and the route object that every interface gives for it.
+
+use crate::topology::{Address, Servers, Shard, Topology};
+use serde::Serialize;
+
+/// The shard of an id.
+#[derive(Debug, Clone, Copy)]
+pub struct Route<'topology> {
+    /// The id's hash.
+    pub hash: u32,
+    /// The shard's position in [`Topology::shards`].
+    pub index: usize,
+    /// The shard that owns the id.
+    pub shard: &'topology Shard,
+    /// The shard that the id is leaving, if the topology is moving it. Its keys may then be on either one.
+    pub leaving: Option<&'topology Shard>,
+}
+
+/// A shard's part of a route object. It holds no credential.
+#[derive(Debug, Serialize)]
+pub struct Endpoints<'shard> {
+    /// The shard's position in [`Topology::all_shards`].
+    pub index: usize,
+    /// The shard's name.
+    pub shard: &'shard str,
+    /// Its primary, or `None` if Sentinels name it.
+    pub primary: Option<&'shard Address>,
+    /// Its replicas.
+    pub replicas: &'shard [Address],
+    /// Its database number.
+    pub database: u32,
+    /// The Sentinels to ask for the primary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sentinels: Option<&'shard [Address]>,
+    /// The name to ask the Sentinels for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master_name: Option<&'shard str>,
+}
+
+impl Shard {
+    /// This shard's part of a route object.
+    pub fn endpoints(&self) -> Endpoints<'_> {
+        let (primary, replicas, sentinels, master_name) = match self.servers() {
+            Servers::Fixed { primary, replicas } => (Some(primary), &replicas[..], None, None),
+            Servers::Sentinel { sentinels, master_name } => {
+                (None, &[][..], Some(&sentinels[..]), Some(&master_name[..]))
+            }
+        };
+        let (index, shard, database) = (self.index(), self.name(), self.settings().database);
+        Endpoints { index, shard, primary, replicas, database, sentinels, master_name }
+    }
+}
+
+/// Writes route objects as JSON, rendering each shard's part once.
+///
+/// An id that stays put gives `{"id", "hash", …}` with the fields of [`Endpoints`]. One that is moving gives
+/// `{"id", "hash", "moving": true, "from", "to"}`, with no endpoint at the top that a caller could write to by mistake.
+#[derive(Debug)]
+pub struct RouteWriter {
+    /// Each shard's [`Endpoints`], without the braces.
+    fields: Vec<String>,
+}
+
+impl RouteWriter {
+    /// Prepares to write routes of this topology.
+    pub fn new(topology: &Topology) -> Self {
+        let fields_of = |shard: &Shard| {
+            let object = serde_json::to_string(&shard.endpoints()).expect("endpoints are plain data");
+            object[1..object.len() - 1].to_owned()
+        };
+        Self { fields: topology.all_shards().iter().map(fields_of).collect() }
+    }
+
+    /// Appends the route object of `id`, whose route comes from the same topology.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, id: &str, route: &Route<'_>) {
+        out.extend_from_slice(b"{\"id\":");
+        serde_json::to_writer(&mut *out, id).expect("a vector takes every write");
+        out.extend_from_slice(b",\"hash\":");
+        out.extend_from_slice(itoa::Buffer::new().format(route.hash).as_bytes());
+        let owner = self.fields[route.index].as_bytes();
+        match route.leaving {
+            None => {
+                out.push(b',');
+                out.extend_from_slice(owner);
+            }
+            Some(source) => {
+                let source = self.fields[source.index()].as_bytes();
+                for part in [b",\"moving\":true,\"from\":{", source, b"},\"to\":{", owner, b"}"] {
+                    out.extend_from_slice(part);
+                }
+            }
+        }
+        out.push(b'}');
+    }
+}

@@ -1,0 +1,1 @@
+//! Reads the Java router's Spring configuration.

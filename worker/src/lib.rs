@@ -1,0 +1,1 @@
+//! The shardwise routing API as a Cloudflare Worker.
