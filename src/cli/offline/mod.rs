@@ -1,6 +1,9 @@
 //! Commands that need no server.
 
 mod check;
+mod id_file;
+mod route;
+mod text;
 
 use crate::context::Context;
 use std::process::ExitCode;
@@ -8,13 +11,16 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Validate the topology file, without contacting any server
+    #[command(after_help = "Examples:\n  shardwise check\n  shardwise -t staging.json check --json")]
     Check,
+    Route(route::Args),
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> anyhow::Result<ExitCode> {
         match self {
             Self::Check => check::run(context),
+            Self::Route(args) => args.run(context),
         }
     }
 }
