@@ -2,6 +2,7 @@
 
 mod check;
 mod id_file;
+mod plan;
 mod route;
 mod text;
 
@@ -14,6 +15,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  shardwise check\n  shardwise -t staging.json check --json")]
     Check,
     Route(route::Args),
+    Plan(plan::Args),
 }
 
 impl Command {
@@ -21,6 +23,7 @@ impl Command {
         match self {
             Self::Check => check::run(context),
             Self::Route(args) => args.run(context),
+            Self::Plan(args) => args.run(context),
         }
     }
 }
