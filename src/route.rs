@@ -94,3 +94,37 @@ impl RouteWriter {
         out.push(b'}');
     }
 }
+
+/// What a topology amounts to, as the Worker and the npm package report it. It holds no credential.
+#[derive(Debug, Serialize)]
+pub struct Summary<'topology> {
+    /// [`Topology::fingerprint`].
+    pub fingerprint: String,
+    /// The number of shards that own ids.
+    pub shards: usize,
+    /// The number of replicas listed for them.
+    pub read_nodes: usize,
+    /// The number of their primaries.
+    pub write_nodes: usize,
+    /// Where ids belong.
+    pub placement: &'topology crate::Placement,
+    /// The placement being left, if the topology is moving.
+    pub previous: Option<&'topology crate::Placement>,
+    /// Those of [`Topology::all_shards`].
+    pub endpoints: Vec<Endpoints<'topology>>,
+}
+
+impl Topology {
+    /// Its counts, placement and servers.
+    pub fn summary(&self) -> Summary<'_> {
+        Summary {
+            fingerprint: self.fingerprint(),
+            shards: self.shards().len(),
+            read_nodes: self.shards().iter().map(|shard| shard.endpoints().replicas.len()).sum(),
+            write_nodes: self.shards().len(),
+            placement: self.placement(),
+            previous: self.previous(),
+            endpoints: self.all_shards().iter().map(Shard::endpoints).collect(),
+        }
+    }
+}
