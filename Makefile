@@ -1,0 +1,64 @@
+# Each target sets up the tools that it needs. See scripts/with-tools.
+WITH := scripts/with-tools
+WASM_TARGET := --target wasm32-unknown-unknown
+CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs \
+	$(shell find src -name '*.rs' -not -path 'src/cli/*' -not -path 'src/native/*' -not -path 'src/spring/*')
+
+export WRANGLER_SEND_METRICS ?= false
+export CLOUDFLARE_CF_FETCH_ENABLED ?= false
+
+.PHONY: demo build package worker dev deploy test lint test-rust test-js test-servers bench clean
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+# Real Redis shards, then the Worker in front of them, until Ctrl-C.
+demo:
+	@$(WITH) rust redis -- scripts/demo
+
+# target/release/shardwise, pkg/ and worker/build/.
+build: package worker
+	$(WITH) wasm -- cargo build --release --features cli
+
+package: pkg/package.json
+pkg/package.json: $(CORE) $(wildcard js/*.json js/src/* LICENSE-*) docs/javascript.md scripts/build-package.mjs
+	$(WITH) wasm wasm-bindgen node -- node scripts/build-package.mjs
+
+worker: worker/build/index.js
+worker/build/index.js: $(CORE) $(wildcard worker/src/*) worker/Cargo.toml worker/entry.js scripts/build-worker.mjs
+	$(WITH) wasm wasm-bindgen node -- node scripts/build-worker.mjs
+
+dev:
+	$(WITH) node -- wrangler dev $(ARGS)
+
+# Holds the topology against its servers, then publishes it. See docs/worker.md.
+deploy:
+	$(WITH) rust -- cargo build --features cli
+	$(WITH) node -- node scripts/deploy.mjs $(ARGS)
+
+test: lint test-rust test-js
+
+lint: package
+	$(WITH) wasm -- cargo fmt --all --check
+	$(WITH) wasm -- cargo clippy --all-features --all-targets -- -D warnings
+	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --features wasm -- -D warnings
+	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --package shardwise-worker -- -D warnings
+	$(WITH) node -- eslint --max-warnings 0
+	$(WITH) node -- tsc --project js
+
+test-rust:
+	$(WITH) wasm -- cargo test
+	$(WITH) wasm redis java -- cargo test --features cli
+
+test-js: package worker
+	$(WITH) wasm -- cargo build --features cli
+	$(WITH) wasm node redis chromium -- node --test 'tests/js/*.test.mjs'
+
+# Migration between Redis 6.2, Redis 8 and Valkey.
+test-servers:
+	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration -- --ignored other_servers
+
+bench: package worker
+	$(WITH) wasm node redis java wrk nutcracker -- scripts/bench
+
+clean:
+	rm -rf target pkg js/generated worker/generated worker/build www/dist .wrangler

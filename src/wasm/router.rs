@@ -1,0 +1,79 @@
+//! Validation and routing.
+
+use super::exchange::{input_bytes, input_hash, set_output};
+use super::to_json;
+use crate::ids::IdLines;
+use crate::topology::Problem;
+use crate::{Shard, Topology};
+use serde::Serialize;
+use wasm_bindgen::prelude::*;
+
+/// Stands for the index of an id that is changing shard. No shard has it.
+const MOVING: u16 = u16::MAX;
+
+/// A valid topology.
+#[wasm_bindgen]
+pub struct CoreTopology(pub(super) Topology);
+
+#[derive(Serialize)]
+struct Rejection<'error> {
+    message: String,
+    problems: &'error [Problem],
+}
+
+#[wasm_bindgen]
+impl CoreTopology {
+    /// Throws the JSON of `{message, problems}` if the text is not a valid topology.
+    #[wasm_bindgen(constructor)]
+    pub fn new(text: &str) -> Result<Self, String> {
+        let reject = |error: crate::InvalidTopology| {
+            to_json(&Rejection { message: error.to_string(), problems: &error.problems })
+        };
+        Topology::parse(text).map(Self).map_err(reject)
+    }
+
+    /// The JSON of its summary.
+    pub fn summary(&self) -> String {
+        to_json(&self.0.summary())
+    }
+
+    /// The JSON of its warnings.
+    pub fn warnings(&self) -> String {
+        to_json(&self.0.warnings())
+    }
+
+    /// Gives the hash of the id in the input. The output holds its shard's index, then that of the shard it is on now.
+    pub fn route(&self, length: i32) -> i32 {
+        let hash = input_hash(length);
+        let route = self.0.route_hash(hash & (u32::MAX >> 1));
+        set_output(0, route.index as u16);
+        set_output(1, route.leaving.map_or(route.index, Shard::index) as u16);
+        hash as i32
+    }
+}
+
+/// Routes a stream of ids, one on each line.
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct LineRouter(IdLines);
+
+#[wasm_bindgen]
+impl LineRouter {
+    /// Starts a stream.
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Routes the ids that the chunk in the input completes, and gives the number of indices in the output.
+    pub fn push(&mut self, topology: &CoreTopology, length: usize) -> Result<usize, String> {
+        let mut count = 0;
+        let visit = |_: &[u8], hash| {
+            let route = topology.0.route_hash(hash);
+            set_output(count, if route.leaving.is_some() { MOVING } else { route.index as u16 });
+            count += 1;
+        };
+        self.0.push(input_bytes(length), visit).map_err(|error| error.to_string())?;
+        Ok(count)
+    }
+}
