@@ -41,5 +41,5 @@ mod wasm;
 
 pub use hash::{hash, hash_utf8, hash_utf16};
 pub use placement::Placement;
-pub use route::{Endpoints, Route, RouteWriter};
+pub use route::{Endpoints, Route, RouteWriter, Summary};
 pub use topology::{InvalidTopology, Shard, Topology};

@@ -14,7 +14,7 @@ pub(super) fn with_old_settings(new: TopologyFile, old: &TopologyFile) -> Topolo
         defaults: new.defaults.or_else(|| old.defaults.clone()),
         keys: or_old(new.keys, &old.keys),
         pinned: or_old(new.pinned, &old.pinned),
-        disposable: new.disposable || old.disposable,
+        disposable: new.disposable.or(old.disposable),
         shards: new.shards,
         previous: None,
     }

@@ -33,8 +33,8 @@ pub struct TopologyFile {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pinned: Vec<String>,
     /// True for a pure cache, where `adopt` purges keys in place of a migration.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub disposable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disposable: Option<bool>,
     /// The shards. Under modulo their order decides where ids go.
     #[cfg_attr(feature = "schema", schemars(length(min = 1, max = crate::placement::MAX_SHARDS)))]
     pub shards: Vec<ShardEntry>,

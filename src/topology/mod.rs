@@ -108,7 +108,7 @@ impl Topology {
 
     /// Whether the data is a pure cache, which `adopt` may purge in place of a migration.
     pub fn is_disposable(&self) -> bool {
-        self.file.disposable
+        self.file.disposable == Some(true)
     }
 
     /// The file as it was written, to edit or save.

@@ -23,7 +23,7 @@ pub(super) fn read(text: &str) -> Result<(TopologyFile, Source<'_>), InvalidTopo
         defaults: source.field(object, "defaults").map(|node| source.fields(&node, Source::settings)),
         keys: source.texts(object, "keys", MAX_RULES),
         pinned: source.texts(object, "pinned", MAX_RULES),
-        disposable: source.flag(object, "disposable").unwrap_or(false),
+        disposable: source.flag(object, "disposable"),
         shards: source.shards(object),
         previous: source.field(object, "previous").map(|node| {
             source.fields(&node, |source, object| PreviousEntry {
