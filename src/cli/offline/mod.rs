@@ -1,5 +1,6 @@
 //! Commands that need no server.
 
+mod analyze;
 mod check;
 mod id_file;
 mod plan;
@@ -15,6 +16,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  shardwise check\n  shardwise -t staging.json check --json")]
     Check,
     Route(route::Args),
+    Analyze(analyze::Args),
     Plan(plan::Args),
 }
 
@@ -23,6 +25,7 @@ impl Command {
         match self {
             Self::Check => check::run(context),
             Self::Route(args) => args.run(context),
+            Self::Analyze(args) => args.run(context),
             Self::Plan(args) => args.run(context),
         }
     }

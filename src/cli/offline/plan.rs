@@ -1,10 +1,11 @@
 //! `shardwise plan`
 
-use super::id_file::{IdSink, read_ids};
+use super::id_file::{IdFormat, IdSink, warn_of_padding};
 use super::text::{bar, percent};
 use crate::context::{Context, print_json, print_line, print_table, read_topology_text, save_topology};
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
+use shardwise::analysis::PaddedIds;
 use shardwise::plan::{Movement, Plan, PlanError, Sample, SampleMovement, Strategy};
 use shardwise::topology::TopologyFile;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,8 @@ pub struct Args {
     /// Also measure the change on these ids (- is stdin)
     #[arg(long, value_name = "FILE")]
     ids: Option<PathBuf>,
+    #[command(flatten)]
+    format: IdFormat,
 }
 
 const EXAMPLES: &str = "\
@@ -67,7 +70,10 @@ impl Args {
         })?;
         let mut sample = None;
         if let Some(path) = &self.ids {
-            read_ids(path, sample.insert(plan.sample()))?;
+            let mut tally = Tally { sample: plan.sample(), padded: PaddedIds::default() };
+            self.format.read(path, &mut tally)?;
+            warn_of_padding(&tally.padded);
+            sample = Some(tally.sample);
         }
         let report = Report {
             movement: plan.movement(),
@@ -97,10 +103,16 @@ impl Args {
     }
 }
 
-impl IdSink for Sample {
+struct Tally {
+    sample: Sample,
+    padded: PaddedIds,
+}
+
+impl IdSink for Tally {
     #[inline(always)]
-    fn add(&mut self, _id: &[u8], hash: u32) {
-        Sample::add(self, hash);
+    fn add(&mut self, id: &[u8], hash: u32) {
+        self.sample.add(hash);
+        self.padded.add(id);
     }
 }
 

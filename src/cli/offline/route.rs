@@ -1,6 +1,6 @@
 //! `shardwise route`
 
-use super::id_file::{IdSink, read_ids};
+use super::id_file::{IdFormat, IdSink};
 use super::text::printable;
 use crate::context::{Context, print_json, print_line, print_table};
 use anyhow::{Context as _, Result, bail};
@@ -30,6 +30,8 @@ pub struct Args {
     /// The key is written in hex, as a binary or JDK-serialized key must be
     #[arg(long, conflicts_with_all = ["id", "ids"])]
     hex: bool,
+    #[command(flatten)]
+    format: IdFormat,
 }
 
 const EXAMPLES: &str = "\
@@ -44,7 +46,7 @@ impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let topology = context.load_topology()?;
         if let Some(path) = &self.ids {
-            read_ids(path, &mut RouteLines::new(&topology, context.json))?;
+            self.format.read(path, &mut RouteLines::new(&topology, context.json))?;
         } else if let Some(key) = self.key {
             let key = if self.hex { from_hex(&key.to_string_lossy())? } else { key.into_encoded_bytes() };
             route_key(&topology, &key, context.json)?;
@@ -149,6 +151,8 @@ impl<'topology> RouteLines<'topology> {
 }
 
 impl IdSink for RouteLines<'_> {
+    const STREAMS: bool = true;
+
     #[inline(always)]
     fn add(&mut self, id: &[u8], hash: u32) {
         let route = self.topology.route_hash(hash);
