@@ -14,7 +14,8 @@ pub struct LineError {
 
 /// Finds one id on each line of a stream that arrives in chunks of any size.
 ///
-/// Lines end in LF, CRLF or CR. A byte order mark at the start and empty lines are passed over. Spaces are part of an id.
+/// Lines end in LF, CRLF or CR. A byte order mark at the start and blank lines are passed over. Spaces around
+/// other text are part of the id.
 #[derive(Debug, Default)]
 pub struct IdLines {
     unfinished: Vec<u8>,
@@ -64,7 +65,7 @@ impl IdLines {
     #[inline(always)]
     fn visit_line(&self, line: &[u8], visit: &mut impl FnMut(&[u8], u32)) -> Result<(), LineError> {
         let id = if self.lines_ended == 0 { line.strip_prefix(BOM).unwrap_or(line) } else { line };
-        if !id.is_empty() {
+        if !id.iter().all(u8::is_ascii_whitespace) {
             visit(id, checked_hash(id).map_err(|cause| self.error(cause))?);
         }
         Ok(())

@@ -24,7 +24,8 @@ pub(super) fn rebalance(before: &Placement, shards: &[Shard]) -> Placement {
     let mut slots = vec![Vec::new(); shards.len()];
     (0..).zip(owners).for_each(|(slot, owner)| slots[usize::from(owner)].push(slot));
     let named = shards.iter().zip(slots).map(|(shard, slots)| (shard.name().to_owned(), slots.into_iter().collect()));
-    Placement::slots(before.base(), named.collect()).ok().expect("every slot has one owner")
+    // `expect` would add the Debug code of the errors to the WASM build.
+    Placement::slots(before.base(), named.collect()).unwrap_or_else(|_| unreachable!("every slot has one owner"))
 }
 
 /// The length and first slot of each shard's ranges, shortest first.

@@ -19,7 +19,8 @@ fn an_id_gives_its_route_object() {
 #[test]
 fn a_file_gives_the_same_routes_however_it_was_saved() {
     let utf16: Vec<u8> = "\u{feff}user1\r\n中\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let folder = Folder::new().with("a", "\u{feff}user1\r\n\r\n中").with("b", utf16).with("c", "n;id\n1;user1\n2;中\n");
+    let folder =
+        Folder::new().with("a", "\u{feff}user1\r\n\r\n \t\r\n中").with("b", utf16).with("c", "n;id\n1;user1\n2;中\n");
     for args in ["a", "b", "c --column id"] {
         assert_eq!(
             folder.run(&format!("route --ids {args}"), 0).0,

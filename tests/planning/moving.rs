@@ -38,6 +38,12 @@ fn a_bare_shard_list_keeps_the_old_settings() {
 }
 
 #[test]
+fn the_new_file_can_stop_the_data_being_disposable() {
+    let disposable = |flag: bool| json!({"disposable": flag, "shards": two()["shards"]});
+    assert!(!plan(&disposable(true), &disposable(false), Strategy::AsWritten).unwrap().topology().is_disposable());
+}
+
+#[test]
 fn rebalancing_ignores_the_new_files_slots_and_placement() {
     let first = plan(&two(), &json!({"shards": [shard("a", 7001), shard("c", 7003)]}), Strategy::Rebalance).unwrap();
     let old = serde_json::to_value(first.topology().settled().file()).unwrap();
