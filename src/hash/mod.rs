@@ -4,6 +4,8 @@ mod words;
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
@@ -11,15 +13,17 @@ const SEED: u32 = 131;
 const SIGN_OFF: u32 = 0x7FFF_FFFF;
 
 /// `POWERS[n]` is 131ⁿ: the factor that makes room in a hash for `n` more units.
-const POWERS: [u32; 33] = {
-    let mut powers = [1u32; 33];
+const POWERS: [u32; 65] = powers_of(SEED);
+
+const fn powers_of(base: u32) -> [u32; 65] {
+    let mut powers = [1u32; 65];
     let mut n = 1;
     while n < powers.len() {
-        powers[n] = powers[n - 1].wrapping_mul(SEED);
+        powers[n] = powers[n - 1].wrapping_mul(base);
         n += 1;
     }
     powers
-};
+}
 
 /// Hashes an id exactly as given: no trimming, case folding or normalisation.
 ///
@@ -29,13 +33,23 @@ const POWERS: [u32; 33] = {
 /// ```
 #[inline]
 pub fn hash(id: &str) -> u32 {
-    ascii(id.as_bytes()).unwrap_or_else(|| unicode(id)) & SIGN_OFF
+    #[cfg(target_arch = "x86_64")]
+    if avx512::is_available() {
+        // SAFETY: the processor has the features that it needs.
+        return unsafe { avx512::text(id) } & SIGN_OFF;
+    }
+    narrow_text(id) & SIGN_OFF
 }
 
 /// Hashes an id given as bytes, or gives `None` if they are not UTF-8.
 #[inline]
 pub fn hash_utf8(id: &[u8]) -> Option<u32> {
-    ascii(id).or_else(|| str::from_utf8(id).ok().map(unicode)).map(|hash| hash & SIGN_OFF)
+    #[cfg(target_arch = "x86_64")]
+    if avx512::is_available() {
+        // SAFETY: the processor has the features that it needs.
+        return unsafe { avx512::utf8(id) }.map(|hash| hash & SIGN_OFF);
+    }
+    narrow_utf8(id).map(|hash| hash & SIGN_OFF)
 }
 
 /// Hashes UTF-16 code units, lone surrogates included. This is the definition that the faster paths must equal.
@@ -47,6 +61,19 @@ pub fn hash_utf16(units: impl IntoIterator<Item = u16>) -> u32 {
 #[inline(always)]
 fn append(hash: u32, units: usize, tail: u32) -> u32 {
     hash.wrapping_mul(POWERS[units]).wrapping_add(tail)
+}
+
+// Where AVX-512 may be chosen, inlining these two would crowd the caller's loop and slow that path down.
+#[cfg_attr(target_arch = "x86_64", inline(never))]
+#[cfg_attr(not(target_arch = "x86_64"), inline)]
+fn narrow_text(id: &str) -> u32 {
+    ascii(id.as_bytes()).unwrap_or_else(|| unicode(id))
+}
+
+#[cfg_attr(target_arch = "x86_64", inline(never))]
+#[cfg_attr(not(target_arch = "x86_64"), inline)]
+fn narrow_utf8(id: &[u8]) -> Option<u32> {
+    ascii(id).or_else(|| str::from_utf8(id).ok().map(unicode))
 }
 
 /// In ASCII each byte is one unit, so many can be taken in a step. Gives `None` for any other text.
@@ -73,20 +100,33 @@ fn unicode(id: &str) -> u32 {
     })
 }
 
+/// A processor's widest path hides the narrower ones from the public API.
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The vector path hides this one from the public API on most processors.
     #[test]
-    fn the_portable_path_for_long_ids_equals_the_definition() {
+    fn the_narrower_ascii_paths_equal_the_definition() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for length in 17..200 {
-            let mut bytes: Vec<u8> = (0..length).map(|_| rng.u8(..128)).collect();
-            let expected = hash_utf16(bytes.iter().map(|&byte| byte.into()));
-            assert_eq!(words::long(&bytes).map(|hash| hash & SIGN_OFF), Some(expected));
-            bytes[rng.usize(..length)] |= 0x80;
-            assert_eq!(words::long(&bytes), None);
+        for length in (1..200).flat_map(|length| [length; 20]) {
+            let portable = if length <= 16 { words::short } else { words::long };
+            for path in [portable, ascii] {
+                let mut bytes: Vec<u8> = (0..length).map(|_| rng.u8(..128)).collect();
+                let expected = hash_utf16(bytes.iter().map(|&byte| byte.into()));
+                assert_eq!(path(&bytes).map(|hash| hash & SIGN_OFF), Some(expected));
+                bytes[rng.usize(..length)] |= 0x80;
+                assert_eq!(path(&bytes), None);
+            }
+        }
+        assert_eq!(ascii(b""), Some(0));
+    }
+
+    #[test]
+    fn both_unicode_paths_equal_the_definition_for_every_character() {
+        let characters: Vec<char> = ('\0'..=char::MAX).collect();
+        for id in characters.chunks(13).map(String::from_iter) {
+            let expected = hash_utf16(id.encode_utf16());
+            assert_eq!((unicode(&id) & SIGN_OFF, hash(&id)), (expected, expected), "{id:?}");
         }
     }
 }
