@@ -4,6 +4,7 @@ use super::records::Records;
 use super::{Column, FileError};
 
 const SURVEYED_ROWS: usize = 100;
+const TITLE_ROWS: usize = 10;
 
 /// The first rows of a file, cut at one separator.
 pub(super) struct Survey {
@@ -126,9 +127,13 @@ impl Survey {
         let first = cells.next()?;
         let mut rest = cells.filter(|cell| !cell.is_empty()).peekable();
         let has = |cell: &str, test: fn(&u8) -> bool| cell.as_bytes().iter().any(test);
-        if !has(first, u8::is_ascii_digit) {
-            let words = rest.filter(|cell| !has(cell, u8::is_ascii_digit)).count();
-            return (10 * words < table.len()).then_some(true);
+        let is_word = |cell: &&str| !has(cell, u8::is_ascii_digit);
+        // In a file of one column, a second word near the top may be the real header, below a title.
+        if self.is_one_column() && rest.clone().take(TITLE_ROWS).any(|cell| is_word(&cell)) {
+            return None;
+        }
+        if is_word(&first) {
+            return (10 * rest.filter(is_word).count() < table.len()).then_some(true);
         }
         let tests = [u8::is_ascii_digit, u8::is_ascii_alphabetic, u8::is_ascii_whitespace];
         let is_like_next = rest.peek().is_none_or(|next| tests.iter().all(|&test| has(first, test) == has(next, test)));

@@ -58,6 +58,11 @@ fn a_long_table_is_read_across_chunks() {
 #[test]
 fn a_header_is_not_guessed_where_it_could_be_an_id() {
     assert_eq!(read("Oslo,u7\nRome,u8\n", &column("2")).unwrap(), ["u7", "u8"]);
+    for title in ["Users", "Exported 2026-05-01\nPage 1"] {
+        let text = format!("{title}\nid\n{}", "7\n".repeat(50));
+        assert!(read(&text, &column("1")).unwrap_err().contains("could be a header"));
+        assert_eq!(read(&text, &column("id")).unwrap().len(), 50);
+    }
     let names = "1,name\n2,李娜\n";
     assert_eq!(read(names, &column("2")).unwrap_err(), "line 1: \"name\" could be a header or an id");
     let told = |has_header| Layout::Csv { column: Some("2".into()), has_header: Some(has_header) };
