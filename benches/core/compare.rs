@@ -43,6 +43,13 @@ impl Row<'_> {
         println!("{}", self.line(&alternate(&mut [&mut ours])[0]));
     }
 
+    /// Measures a cost that has no fair peer, and should be at most `limit`.
+    pub fn within(self, limit: f64, mut ours: impl FnMut() -> f64) {
+        let mut line = self.line(&alternate(&mut [&mut ours])[0]);
+        line["limit"] = json!(limit);
+        println!("{line}");
+    }
+
     /// Measures against a peer, whose rate ours should be `target` times.
     pub fn against(self, peer: &str, target: f64, ours: impl FnMut() -> f64, mut theirs: impl FnMut() -> f64) {
         self.against_fastest(target, ours, vec![(peer, &mut theirs)]);

@@ -1,8 +1,11 @@
 //! Benchmarks of what needs no server: `cargo bench --features cli --bench core [FEATURE]`. They need Java and Python.
 
 mod compare;
+mod folder;
+mod id_files;
 mod inputs;
 mod routing;
+mod topologies;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,7 +18,13 @@ fn script(name: &str) -> PathBuf {
 }
 
 fn main() {
-    if compare::is_selected("route") {
-        routing::run();
-    }
+    let benchmarks: [(&str, fn()); _] = [
+        ("route", routing::run),
+        ("route", id_files::route),
+        ("analyze", id_files::analyze),
+        ("validate", topologies::validate),
+        ("import", topologies::import),
+        ("plan", topologies::plan),
+    ];
+    benchmarks.into_iter().filter(|(feature, _)| compare::is_selected(feature)).for_each(|(_, run)| run());
 }
