@@ -4,7 +4,9 @@ import { copyFileSync, cpSync, globSync, mkdirSync, rmSync, writeFileSync } from
 import { run } from "./run.mjs";
 import { buildWasm } from "./wasm.mjs";
 
-buildWasm({ crate: "shardwise", folder: "js/generated", cargo: ["--features", "wasm"] });
+// "s" is within a kilobyte or two of "z", and inlines what routing needs.
+const cargo = ["--features", "wasm", "--config", 'profile.wasm.opt-level="s"'];
+buildWasm({ crate: "shardwise", folder: "js/generated", cargo });
 
 rmSync("pkg", { recursive: true, force: true });
 mkdirSync("pkg/cjs", { recursive: true });

@@ -2,7 +2,9 @@
 import { build } from "esbuild";
 import { buildWasm } from "./wasm.mjs";
 
-buildWasm({ crate: "shardwise-worker", folder: "worker/generated" });
+// The Worker has room to be compiled for speed.
+const cargo = ["--config", "profile.wasm.opt-level=3"];
+buildWasm({ crate: "shardwise-worker", folder: "worker/generated", cargo });
 await build({
   entryPoints: ["worker/entry.js"],
   outfile: "worker/build/index.js",

@@ -1,5 +1,6 @@
 // Compiles a crate to WebAssembly, with its bindings.
-import { rmSync } from "node:fs";
+import { globSync, rmSync } from "node:fs";
+import { homedir } from "node:os";
 import { join } from "node:path";
 import { run } from "./run.mjs";
 
@@ -10,7 +11,12 @@ import { run } from "./run.mjs";
 export function buildWasm({ crate, folder, cargo = [] }) {
   const target = "wasm32-unknown-unknown";
   const name = crate.replaceAll("-", "_");
-  run("cargo", "build", "--lib", "--package", crate, "--target", target, "--profile", "wasm", ...cargo);
+  run("cargo", "fetch", "--quiet", "--target", target);
+  // Panic messages name source files, and would otherwise publish the builder's home folder.
+  const registry = join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "registry", "src");
+  const remap = globSync(join(registry, "*")).map((folder) => `--remap-path-prefix=${folder}=`);
+  const flags = ["--config", `target.${target}.rustflags=${JSON.stringify(remap)}`];
+  run("cargo", "build", "--lib", "--package", crate, "--target", target, "--profile", "wasm", ...flags, ...cargo);
   const compiled = join(process.env.CARGO_TARGET_DIR ?? "target", target, "wasm", `${name}.wasm`);
   rmSync(folder, { recursive: true, force: true });
   run("wasm-bindgen", compiled, "--target", "web", "--omit-default-module-path", "--out-dir", folder);

@@ -6,8 +6,8 @@ import { Router } from "../../pkg/index.js";
 import { alternate, gzippedKilobytes, idsOf, print, ROUNDS, topologyOf } from "./common.mjs";
 import { PlainRouter } from "./plain-router.mjs";
 
-const COUNT = 100_000;
-const ROUND_MS = 60;
+const COUNT = 20_000;
+const ROUND_MS = 40;
 const topology = topologyOf(12);
 const router = new Router(topology);
 const plain = new PlainRouter(topology);
@@ -38,9 +38,9 @@ const loops = {
   },
 };
 
-for (const length of [10, 36, 256]) {
+/** @param {number} length */
+function compareRouting(length) {
   const ids = idsOf(COUNT, length);
-  const few = ids.slice(0, COUNT / 5);
   const lines = Buffer.from(ids.join("\n"));
   assert.deepEqual(router.route(ids[0]), plain.route(ids[0]));
   assert.deepEqual(router.routeLines(lines), plain.routeMany(ids));
@@ -53,19 +53,31 @@ for (const length of [10, 36, 256]) {
   const plainBatch = rate(COUNT, () => plain.routeMany(ids));
   const isShort = length <= 36;
   compare("route", "plain JS loop", isShort ? 0.8 : undefined, single, rate(COUNT, () => loops.plain(ids)));
-  compare("route", "hashring", isShort ? 20 : undefined, single, rate(few.length, () => loops.ring(few)));
+  compare("route", "hashring", isShort ? 20 : undefined, single, rate(COUNT, () => loops.ring(ids)));
   compare("routeMany", "plain JS loop", undefined, rate(COUNT, () => router.routeMany(ids)), plainBatch);
   compare("routeLines", "plain JS loop", 4, rate(COUNT, () => router.routeLines(lines)), plainBatch);
 }
 
-const firstRoute = `
-  const start = performance.now();
-  const { Router } = await import("./pkg/index.js");
-  new Router(${JSON.stringify(topology)}).route("user1");
-  console.log(performance.now() - start);`;
-const starts = Array.from({ length: ROUNDS }, () => Number(execFileSync(process.execPath, ["--eval", firstRoute])));
-print({ feature: "cold start", interface: "Node", input: "import to first route", unit: "ms", ours: starts });
+function measureLoading() {
+  const firstRoute = `
+    const start = performance.now();
+    const { Router } = await import("./pkg/index.js");
+    new Router(${JSON.stringify(topology)}).route("user1");
+    console.log(performance.now() - start);`;
+  const starts = Array.from({ length: ROUNDS }, () => Number(execFileSync(process.execPath, ["--eval", firstRoute])));
+  print({ feature: "cold start", interface: "Node", input: "import to first route", unit: "ms", ours: starts });
 
-const size = { feature: "size", interface: "npm package", unit: "KB" };
-print({ ...size, input: "WebAssembly, gzipped", ours: [gzippedKilobytes(["pkg/shardwise.wasm"])], limit: 80 });
-print({ ...size, input: "browser script with it inside, gzipped", ours: [gzippedKilobytes(["pkg/index.js"])] });
+  const size = { feature: "size", interface: "npm package", unit: "KB" };
+  print({ ...size, input: "WebAssembly, gzipped", ours: [gzippedKilobytes(["pkg/shardwise.wasm"])], limit: 80 });
+  print({ ...size, input: "browser script with it inside, gzipped", ours: [gzippedKilobytes(["pkg/index.js"])] });
+}
+
+// Each length gets a new process, since code that V8 has tuned to one is not fair to the next.
+if (process.argv[2]) {
+  compareRouting(Number(process.argv[2]));
+} else {
+  for (const length of ["10", "36", "256"]) {
+    execFileSync(process.execPath, [import.meta.filename, length], { stdio: "inherit" });
+  }
+  measureLoading();
+}

@@ -1,5 +1,5 @@
 import { LineRouter, type CoreTopology } from "../generated/shardwise.js";
-import { exchange, MAX_ID_BYTES } from "./core.js";
+import { core, exchange, MAX_ID_BYTES } from "./core.js";
 import { checked, idText, send, type Id } from "./id.js";
 import type { Endpoints, Summary } from "./summary.js";
 import { parse, type TopologySource } from "./topology.js";
@@ -26,6 +26,8 @@ export interface MovingRoute {
 /** Where an id goes. Check `moving` before using its servers. */
 export type Route = SettledRoute | MovingRoute;
 
+const routeInput = core.route_input;
+const freed = (): Error => new Error("the router has been freed");
 const CHUNK_BYTES = MAX_ID_BYTES;
 const LINE_END = Uint8Array.of(10);
 
@@ -36,12 +38,15 @@ export class Router {
   /** Every shard, at the index that routes give. */
   readonly shards: readonly Endpoints[];
   readonly #topology: CoreTopology;
+  /** Where the topology lies in the core's memory, or 0 once it is freed. */
+  #address: number;
   /** The same as `shards`. V8 is slower to index a frozen array. */
   readonly #shards: Endpoints[];
 
   /** @throws InvalidTopologyError with every problem. */
   constructor(topology: TopologySource) {
     this.#topology = parse(topology);
+    this.#address = this.#topology.address();
     // Routes share these objects, so one caller's edit would reach every other.
     this.summary = JSON.parse(this.#topology.summary(), (_, value: unknown) => Object.freeze(value)) as Summary;
     this.shards = this.summary.endpoints;
@@ -54,7 +59,7 @@ export class Router {
    */
   route(id: Id): Route {
     const text = idText(id);
-    const hash = checked(this.#topology.route(send(text)));
+    const hash = this.#locate(text);
     const { output } = exchange();
     const to = this.#shards[output[0]!]!;
     if (output[1] !== to.index) return { id: text, hash, moving: true, from: this.#shards[output[1]!]!, to };
@@ -73,7 +78,7 @@ export class Router {
     let position = 0;
     try {
       for (; position < indices.length; position++) {
-        checked(this.#topology.route(send(idText(ids[position]))));
+        this.#locate(idText(ids[position]));
         const { output } = exchange();
         indices[position] = output[0] === output[1] ? output[0]! : MOVING;
       }
@@ -90,6 +95,7 @@ export class Router {
    * @throws RangeError naming a line that is too long or is not UTF-8.
    */
   routeLines(lines: Uint8Array | ArrayBuffer): Uint16Array {
+    if (this.#address === 0) throw freed();
     const bytes = asBytes(lines);
     const stream = new LineRouter();
     const parts: Uint16Array[] = [];
@@ -111,7 +117,14 @@ export class Router {
 
   /** Releases the router's memory now, which garbage collection otherwise does later. It cannot route afterwards. */
   free(): void {
-    this.#topology.free();
+    if (this.#address !== 0) this.#topology.free();
+    this.#address = 0;
+  }
+
+  /** Gives the id's hash, and leaves its shards in the core's output. */
+  #locate(id: string): number {
+    if (this.#address === 0) throw freed();
+    return checked(routeInput(this.#address, send(id)));
   }
 }
 

@@ -42,14 +42,24 @@ impl CoreTopology {
         to_json(&self.0.warnings())
     }
 
-    /// Gives the hash of the id in the input. The output holds its shard's index, then that of the shard it is on now.
-    pub fn route(&self, length: i32) -> i32 {
-        let hash = input_hash(length);
-        let route = self.0.route_hash(hash & (u32::MAX >> 1));
-        set_output(0, route.index as u16);
-        set_output(1, route.leaving.map_or(route.index, Shard::index) as u16);
-        hash as i32
+    /// What [`route_input`] takes, which spares each call the checks of a method.
+    pub fn address(&self) -> *const Topology {
+        &self.0
     }
+}
+
+/// Gives the hash of the id in the input. The output holds its shard's index, then that of the shard it is on now.
+///
+/// # Safety
+/// `topology` is the address of a [`CoreTopology`] that has not been freed.
+#[wasm_bindgen]
+pub unsafe fn route_input(topology: *const Topology, length: i32) -> i32 {
+    let hash = input_hash(length);
+    // SAFETY: the caller keeps it alive.
+    let route = unsafe { &*topology }.route_hash(hash & (u32::MAX >> 1));
+    set_output(0, route.index as u16);
+    set_output(1, route.leaving.map_or(route.index, Shard::index) as u16);
+    hash as i32
 }
 
 /// Routes a stream of ids, one on each line.

@@ -1,0 +1,55 @@
+// Deployment, as far as it goes on one machine: dry runs and wrangler's local KV, against real Redis.
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { after, test } from "node:test";
+import { Router } from "../../pkg/index.js";
+import { serve, TOKEN } from "./api.mjs";
+import { CLI, run, startShards, temporaryFolder } from "./support.mjs";
+
+const shards = await startShards();
+after(shards.stop);
+const folder = temporaryFolder();
+const deploy = (...args) => run(process.execPath, ["scripts/deploy.mjs", ...args]);
+
+function save(name, value) {
+  writeFileSync(join(folder, name), JSON.stringify(value));
+  return join(folder, name);
+}
+
+const reordered = { ...shards.topology, shards: shards.topology.shards.toReversed() };
+const reorderedFile = save("reordered.json", reordered);
+
+test("a topology that the servers agree with goes to wrangler as the variable", async () => {
+  assert.match(await deploy("--topology", shards.file, "--dry-run"), /env\.TOPOLOGY /);
+  await assert.rejects(deploy("--topology", reorderedFile, "--dry-run"), { code: 1, stdout: "", stderr: /Nothing was published/ });
+  await assert.rejects(deploy("--topology", shards.file, "--local"), { code: 2, stderr: /TOPOLOGY_KV/ });
+});
+
+test("one too large for a variable is refused with the way out", async () => {
+  const pinned = Array.from({ length: 60 }, (_, n) => `${"pinned".repeat(20)}${n}:*`);
+  const file = save("large.json", { ...shards.topology, pinned });
+  await assert.rejects(deploy("--topology", file, "--dry-run"), { code: 1, stderr: /Bind TOPOLOGY_KV/ });
+});
+
+test("with a namespace bound it goes to KV, where an edited shard list does not replace it", async () => {
+  const config = save("wrangler.json", {
+    name: "shardwise",
+    main: resolve("worker/build/index.js"),
+    compatibility_date: "2026-09-01",
+    kv_namespaces: [{ binding: "TOPOLOGY_KV", id: "local" }],
+  });
+  await deploy("--config", config, "--local", "--topology", shards.file);
+  await assert.rejects(deploy("--config", config, "--local", "--topology", reorderedFile), { code: 1 });
+  const stored = await run("wrangler", ["kv", "key", "get", "topology", "--binding", "TOPOLOGY_KV", "--local", "--config", config]);
+  assert.deepEqual(new Router(stored).summary, new Router(shards.topology).summary);
+});
+
+test("doctor holds what a Worker serves against the servers", async (t) => {
+  const doctor = async (TOPOLOGY) => {
+    const { url } = await serve(t, { TOPOLOGY });
+    return run(CLI, ["--topology", shards.file, "doctor", "--worker", url.origin], { env: { API_TOKEN: TOKEN } });
+  };
+  await doctor(shards.topology);
+  await assert.rejects(doctor(reordered), { code: 1 });
+});

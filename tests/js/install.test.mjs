@@ -1,0 +1,109 @@
+// The package as users get it: packed, then installed in a project outside the checkout.
+import assert from "node:assert/strict";
+import { copyFileSync, globSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { before, test } from "node:test";
+import { chromium } from "playwright-core";
+import { build, createServer, preview } from "vite";
+import { startWorker } from "../../scripts/workerd.mjs";
+import { CLI, examplesIn, run, startShards, temporaryFolder, TWO, until } from "./support.mjs";
+
+const project = temporaryFolder();
+const inProject = { cwd: project };
+const write = (name, text) => writeFileSync(join(project, name), text);
+const node = (...args) => run(process.execPath, args, inProject);
+const ROUTED = `new Router(${JSON.stringify(TWO)}).route("user2").shard + hash("😀")`;
+const EXPECTED = "b7308599";
+const page = (from) =>
+  `<!doctype html><meta charset="utf-8"><script type="module">
+    import { Router, hash } from "${from}";
+    document.body.innerHTML = "<output>" + ${ROUTED} + "</output>";
+  </script>`;
+
+before(async () => {
+  const tarball = (await run("npm", ["pack", "--silent", resolve("pkg")], inProject)).trim();
+  write("package.json", '{ "private": true }');
+  await run("npm", ["install", "--offline", "--no-audit", "--no-fund", `./${tarball}`], inProject);
+  symlinkSync(resolve("node_modules/ioredis"), join(project, "node_modules/ioredis"));
+});
+
+test("Node imports it and requires it", async () => {
+  write("esm.mjs", `import { Router, hash } from "shardwise"; process.stdout.write(${ROUTED});`);
+  write("common.cjs", `const { Router, hash } = require("shardwise"); process.stdout.write(${ROUTED});`);
+  assert.equal(await node("esm.mjs"), EXPECTED);
+  assert.equal(await node("--no-experimental-require-module", "common.cjs"), EXPECTED);
+});
+
+test("its types are precise in both module systems", async () => {
+  const source = `
+    import { Router, validate, type Problem, type TopologyFile } from "shardwise";
+    const topology: TopologyFile = { shards: [{ name: "a", primary: "127.0.0.1" }] };
+    const route = new Router(topology).route(1n);
+    // @ts-expect-error A moving route has no primary.
+    route.primary;
+    export const primary: string | null = route.moving ? route.to.primary : route.primary;
+    export const problems: readonly Problem[] = validate("{}").problems;
+    // @ts-expect-error An object is no id.
+    new Router(topology).route({});`;
+  write("typed.mts", source);
+  write("typed.cts", source);
+  await run("tsc", ["--noEmit", "--strict", "--module", "node16", "--lib", "es2022", "typed.mts", "typed.cts"], inProject);
+  for (const file of globSync(join(project, "node_modules/shardwise/**/*.d.ts"))) {
+    assert.doesNotMatch(readFileSync(file, "utf8").replaceAll(/\/\*[^]*?\*\//g, ""), /\bany\b/, file);
+  }
+});
+
+test("it runs in Chromium: in a plain page, under Vite's server and from Vite's build", async (t) => {
+  const flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"];
+  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: flags });
+  t.after(() => browser.close());
+  const loopback = { host: "127.0.0.1", port: 0 };
+  const vite = { root: project, configFile: false, logLevel: "error", server: loopback, preview: loopback };
+  async function shows(server, path = "") {
+    try {
+      const tab = await browser.newPage();
+      await tab.goto(server.resolvedUrls.local[0] + path);
+      assert.equal(await tab.textContent("output"), EXPECTED);
+    } finally {
+      await server.close();
+    }
+  }
+
+  write("index.html", page("shardwise"));
+  await shows(await (await createServer(vite)).listen());
+  await build(vite);
+  await shows(await preview(vite));
+  // The preview server sends files as they are.
+  write("dist/plain.html", page("./shardwise.js"));
+  copyFileSync(join(project, "node_modules/shardwise/index.js"), join(project, "dist/shardwise.js"));
+  await shows(await preview(vite), "plain.html");
+});
+
+test("it runs in someone else's Worker", async (t) => {
+  write("app.js", `import { Router, hash } from "shardwise"; export default { fetch: () => new Response(${ROUTED}) };`);
+  write("wrangler.toml", 'name = "app"\nmain = "app.js"\ncompatibility_date = "2026-09-01"\n');
+  await run("wrangler", ["deploy", "--dry-run", "--outdir", "bundle"], inProject);
+  const worker = await startWorker({ files: [join(project, "bundle/app.js"), ...globSync(`${project}/bundle/*.wasm`)] });
+  t.after(worker.stop);
+  assert.equal(await (await fetch(worker.url)).text(), EXPECTED);
+});
+
+test("the manual's examples print what it says", async () => {
+  const examples = examplesIn("docs/javascript.md", "js", "text");
+  assert.ok(examples.length >= 3);
+  for (const { code, output } of examples) assert.equal(await node("--input-type=module", "--eval", code), output);
+});
+
+test("the ioredis example and the Rust client read each other's writes", async (t) => {
+  const shards = await startShards();
+  t.after(shards.stop);
+  copyFileSync("examples/ioredis.mjs", join(project, "ioredis.mjs"));
+  const example = async (...args) => (await node("ioredis.mjs", shards.file, ...args)).trim();
+  const rust = (...args) => run(CLI, ["--topology", shards.file, "--json", "exec", ...args]);
+  for (const id of ["user1", "user2", "用户😀"]) {
+    await rust(id, "SET", `note:${id}`, "from Rust");
+    await until("the replica", async () => (await example("read", id, "GET", `note:${id}`)) === "from Rust");
+    await example("write", id, "SET", `note:${id}`, "from Node");
+    assert.equal(JSON.parse(await rust(id, "GET", `note:${id}`)).ok, "from Node");
+  }
+});
