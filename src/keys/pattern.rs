@@ -92,6 +92,11 @@ impl KeyRule {
         &self.text
     }
 
+    /// The id that `hash-tag` finds in a key.
+    pub fn hash_tag_of(key: &[u8]) -> &[u8] {
+        &key[hash_tag(key)]
+    }
+
     /// The span of the shortest id that lets the rule match the whole key, and the leftmost of equals.
     pub(super) fn find_id(&self, key: &[u8]) -> Option<Range<usize>> {
         let Some((before, after)) = &self.around_id else { return Some(hash_tag(key)) };

@@ -1,0 +1,175 @@
+//! Records a placement on servers that already hold data.
+
+use super::census::{self, Census, Sizing};
+use super::scan::Scan;
+use super::{Progress, connect_to_primaries};
+use crate::keys::KeyOwner;
+use crate::native::guard::record::{KnownServer, Migration, Record};
+use crate::native::guard::{CHECK_INTERVAL, store};
+use crate::native::net::{Connection, Deployment, concurrently};
+use crate::native::{Error, Phase, Result};
+use crate::topology::{ShardEntry, TopologyFile};
+use crate::{Placement, Topology};
+use redis::Cmd;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// What a cache's record calls the moment between two placements. No topology describes it, so every client stops.
+const SWITCH_ID: &str = "adopt";
+
+/// What adopting a topology would do. Nothing changes until [`commit`](Self::commit).
+pub struct Adoption {
+    deployment: Arc<Deployment>,
+    records: Vec<Option<Record>>,
+    census: Census,
+    disagreement: Option<Error>,
+}
+
+impl Adoption {
+    /// Reads every primary's record and keys.
+    pub async fn prepare(topology: Topology, progress: Progress<'_>) -> Result<Self> {
+        if topology.previous().is_some() {
+            return Err(Error::Refused("this is a moving topology; adopt the one that the data follows now, then migrate".to_owned()));
+        }
+        let deployment = Deployment::new(topology, None);
+        let primaries = connect_to_primaries(&deployment).await?;
+        let (mut records, mut disagreement, mut owners) = (Vec::new(), None, BTreeMap::new());
+        for (shard, primary) in deployment.topology.shards().iter().zip(&primaries) {
+            let (record, _) = store::read(primary).await?;
+            if let Some(record) = record.as_ref().filter(|record| record.shard == shard.name() || !record.is_retired()) {
+                if record.migration.as_ref().is_some_and(|migration| migration.id != SWITCH_ID) {
+                    let advice = "finish it with `shardwise migrate`, or stop it with `shardwise migrate --cancel`";
+                    return Err(Error::Refused(format!("shard {} is in a migration; {advice}", shard.name())));
+                }
+                disagreement = disagreement.or(record.phase(&deployment, shard).err());
+            }
+            if let Ok(info) = primary.info("server").await
+                && let Some(twin) = owners.insert((info.text("run_id"), shard.settings().database), shard.name())
+            {
+                return Err(Error::Refused(format!("shards {twin} and {} are one server and database", shard.name())));
+            }
+            records.push(record);
+        }
+        let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
+        Ok(Self { deployment, records, census, disagreement })
+    }
+
+    /// What the servers hold.
+    pub fn census(&self) -> &Census {
+        &self.census
+    }
+
+    /// Each shard's record as it is now.
+    pub fn records(&self) -> &[Option<Record>] {
+        &self.records
+    }
+
+    /// Whether committing deletes keys, which it does only for a disposable topology whose placement changes.
+    pub fn purges(&self) -> bool {
+        let has_misplaced = || self.census.shards.iter().any(|shard| shard.misplaced > 0);
+        self.deployment.topology.is_disposable() && (self.disagreement.is_some() || has_misplaced())
+    }
+
+    /// Why adopting would hide data that the servers' records say is placed otherwise, if it would.
+    pub fn objection(&self) -> Option<&Error> {
+        let all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && self.dropped_shards().is_empty();
+        self.disagreement.as_ref().filter(|_| !all_in_view && !self.deployment.topology.is_disposable())
+    }
+
+    /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged.
+    pub async fn commit(self) -> Result<u64> {
+        let deployment = &self.deployment;
+        let primaries = connect_to_primaries(deployment).await?;
+        let settled = |shard: &str| Record::new(deployment, shard, deployment.topology.placement());
+        if !self.purges() {
+            return self.write(&primaries, &self.records, |shard, _| settled(shard)).await.map(|_| 0);
+        }
+        // First what a client of the new placement would find stale, while the old clients still serve.
+        let purged = self.purge(&primaries, false).await?;
+        let switching = |shard: &str, record: Option<&Record>| Record {
+            shard: shard.to_owned(),
+            migration: Some(Migration { id: SWITCH_ID.to_owned(), phase: Phase::Fenced, runs: BTreeMap::new(), pinned_to: None }),
+            ..record.or(self.records.iter().flatten().next()).cloned().unwrap_or_else(|| settled(shard))
+        };
+        let fences = self.write(&primaries, &self.records, switching).await?;
+        self.retire_dropped_shards().await;
+        tokio::time::sleep(CHECK_INTERVAL * 3).await;
+        self.write(&primaries, &fences, |shard, _| settled(shard)).await?;
+        // Then what the old clients left behind, which no client reads any more.
+        Ok(purged + self.purge(&primaries, true).await?)
+    }
+
+    /// Replaces each record if it is still the one expected, and gives the new ones.
+    async fn write(&self, primaries: &[Connection], expected: &[Option<Record>], make: impl Fn(&str, Option<&Record>) -> Record) -> Result<Vec<Option<Record>>> {
+        let mut written = Vec::new();
+        for ((shard, primary), expected) in self.deployment.topology.shards().iter().zip(primaries).zip(expected) {
+            store::watch(primary).await?;
+            let (found, _) = store::read(primary).await?;
+            let record = make(shard.name(), found.as_ref());
+            // A client may have written the same thing first, from the records that its peers have just been given.
+            let is_as_expected = found.is_none() || found == *expected || found.is_some_and(|found| found.phase(&self.deployment, shard).is_ok());
+            if !is_as_expected || !store::replace(primary, Some(&record)).await? {
+                return Err(Error::Refused(format!("the record on {} has just changed; run `shardwise adopt` again", primary.server)));
+            }
+            written.push(store::read(primary).await?.0);
+        }
+        Ok(written)
+    }
+
+    /// Deletes the keys that a shard does not own: before the switch under any recorded placement, and after it under
+    /// the new one. A key whose id is unknown could be either.
+    async fn purge(&self, primaries: &[Connection], has_switched: bool) -> Result<u64> {
+        let topology = &self.deployment.topology;
+        let mut placements: Vec<&Placement> = self.records.iter().flatten().map(Record::placement).collect();
+        placements.dedup();
+        let placements = &if has_switched { vec![topology.placement()] } else { placements };
+        let purges = topology.shards().iter().zip(primaries).zip(&self.records).map(|((shard, primary), record)| async move {
+            let name = record.as_ref().filter(|_| !has_switched).map_or(shard.name(), Record::shard);
+            let is_stale = |key: &Vec<u8>| match topology.rules().owner(key) {
+                KeyOwner::Id { id, .. } => {
+                    let hash = crate::hash(&id);
+                    placements.iter().any(|placement| placement.names()[placement.index(hash)] != name)
+                }
+                KeyOwner::Unmatched => self.disagreement.is_some(),
+                KeyOwner::Pinned(_) => false,
+            };
+            let (mut scan, mut purged) = (Scan::all(), 0);
+            while let Some(mut page) = scan.next_page(primary).await? {
+                page.retain(is_stale);
+                if !page.is_empty() {
+                    purged += primary.query::<u64>(&Cmd::unlink(&page)).await?;
+                }
+            }
+            Ok(purged)
+        });
+        concurrently(purges).await.into_iter().sum()
+    }
+
+    /// Servers that hold a share of the recorded placement and that the topology no longer lists.
+    fn dropped_shards(&self) -> BTreeMap<&str, &KnownServer> {
+        let shards = self.deployment.topology.shards();
+        let is_listed = |name: &str| {
+            shards.iter().any(|shard| shard.name() == name) || self.records.iter().flatten().any(|record| record.shard == name)
+        };
+        let known = self.records.iter().flatten().flat_map(|record| record.placement.names().iter().filter_map(|name| record.servers.get_key_value(name)));
+        known.map(|(name, server)| (name.as_str(), server)).filter(|(name, _)| !is_listed(name)).collect()
+    }
+
+    /// An old client would go on reading a dropped shard, so its record must stop them too. It may well be gone already.
+    async fn retire_dropped_shards(&self) {
+        let topology = &self.deployment.topology;
+        concurrently(self.dropped_shards().into_iter().map(|(name, server)| async move {
+            let mut entry = ShardEntry { name: name.to_owned(), primary: Some(server.address.as_str().into()), ..Default::default() };
+            entry.settings.database = Some(server.database);
+            let alone = TopologyFile { defaults: topology.file().defaults.clone(), shards: vec![entry], ..Default::default() };
+            let alone = Deployment::new(alone.try_into()?, None);
+            let connection = alone.connect_admin_to_primary(alone.shard(0)).await?;
+            store::watch(&connection).await?;
+            if store::read(&connection).await?.0.is_some_and(|record| record.shard == name) {
+                store::replace(&connection, Some(&Record::new(&self.deployment, name, topology.placement()))).await?;
+            }
+            Ok::<(), Error>(())
+        }))
+        .await;
+    }
+}

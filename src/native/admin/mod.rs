@@ -1,0 +1,60 @@
+//! The operator's tools: look at the servers, and record a placement on them.
+
+mod adopt;
+pub(crate) mod census;
+mod doctor;
+pub(crate) mod scan;
+pub(crate) mod shapes;
+
+pub use adopt::Adoption;
+pub use census::{BigKey, Census, RuleUse, ShardCensus};
+pub use doctor::{Diagnosis, NodeReport, NodeRole, diagnose};
+pub use shapes::KeyShape;
+
+use crate::Topology;
+use crate::native::guard::{Guard, store};
+use crate::native::net::{Connection, Deployment, concurrently};
+use crate::native::{Error, Phase, Result};
+use std::time::Duration;
+
+/// One step of a scan or a migration can meet a huge key, so it gets longer than a client's command.
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Told how many keys have been scanned, and of about how many.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
+/// Scans every primary, and holds each key against the topology's rules and placement.
+pub async fn take_census(topology: Topology, progress: Progress<'_>) -> Result<Census> {
+    let deployment = Deployment::new(topology, None);
+    let primaries = connect_to_primaries(&deployment).await?;
+    let mut has_begun = false;
+    for (shard, primary) in deployment.topology.all_shards().iter().zip(&primaries) {
+        let phase = store::read(primary).await?.0.and_then(|record| record.phase(&deployment, shard).ok());
+        has_begun |= phase >= Some(Phase::Committed);
+    }
+    census::take(&deployment.topology, &primaries, census::Sizing::Every, has_begun, progress).await
+}
+
+/// Holds a topology against every primary's placement record, as a client would, marking the servers on first use.
+///
+/// It fails if any disagrees or none answers, and otherwise gives the errors of those that did not answer.
+pub async fn verify(topology: Topology) -> Result<Vec<Error>> {
+    let deployment = &Deployment::new(topology, None);
+    let shards = deployment.topology.all_shards();
+    let admissions = concurrently(shards.iter().map(|shard| async move {
+        Guard::new(deployment, shard.index()).admit(&deployment.connect_admin_to_primary(shard).await?).await
+    }));
+    crate::native::guard::tolerate_outages(admissions.await)
+}
+
+/// A connection to each of [`Topology::all_shards`], for long work.
+pub(crate) async fn connect_to_primaries(deployment: &Deployment) -> Result<Vec<Connection>> {
+    let shards = deployment.topology.all_shards();
+    concurrently(shards.iter().map(|shard| connect_for_long_work(deployment, shard))).await.into_iter().collect()
+}
+
+pub(crate) async fn connect_for_long_work(deployment: &Deployment, shard: &crate::Shard) -> Result<Connection> {
+    let mut connection = deployment.connect_admin_to_primary(shard).await?;
+    connection.timeout = connection.timeout.max(STEP_TIMEOUT);
+    Ok(connection)
+}

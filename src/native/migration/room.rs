@@ -1,0 +1,37 @@
+//! Whether a target has room, so that no key is evicted or refused to make it.
+
+use crate::native::Result;
+use crate::native::net::Connection;
+
+/// A migration fills a target this far at most, which leaves the rest for its clients' writes.
+const FILL_PERCENT: u64 = 90;
+
+#[derive(Clone, Copy)]
+pub(super) struct Memory {
+    pub used: u64,
+    /// Zero if unknown.
+    pub limit: u64,
+}
+
+impl Memory {
+    pub async fn of(server: &Connection) -> Result<Self> {
+        let info = server.info("memory").await?;
+        let limit = Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
+        Ok(Self { used: info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict")), limit })
+    }
+
+    pub fn room(self) -> u64 {
+        if self.limit == 0 { u64::MAX } else { (self.limit / 100 * FILL_PERCENT).saturating_sub(self.used) }
+    }
+
+    /// Why the shard cannot take this many more bytes, if it cannot.
+    pub fn shortage(self, shard: &str, needed: u64) -> Option<String> {
+        (needed > self.room()).then(|| {
+            format!(
+                "shard {shard} has no room for {needed} more bytes: it uses {} of {}, and a migration stops at {FILL_PERCENT}% so \
+                 that nothing is evicted or refused; raise its maxmemory or free some",
+                self.used, self.limit
+            )
+        })
+    }
+}

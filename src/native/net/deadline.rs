@@ -1,0 +1,30 @@
+//! One point in time that every step of a command must meet.
+
+use std::time::Duration;
+use tokio::time::Instant;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub fn after(timeout: impl Into<Option<Duration>>) -> Self {
+        Self(timeout.into().and_then(|timeout| Instant::now().checked_add(timeout)))
+    }
+
+    /// Half the time that is left, which keeps the other half for a second choice.
+    pub fn halved(self) -> Self {
+        Self(self.0.map(|end| end - end.saturating_duration_since(Instant::now()) / 2))
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.0.is_some_and(|end| end <= Instant::now())
+    }
+
+    /// The future's output, unless the deadline comes first.
+    pub async fn limit<T>(self, future: impl Future<Output = T>) -> Option<T> {
+        match self.0 {
+            Some(end) => tokio::time::timeout_at(end, future).await.ok(),
+            None => Some(future.await),
+        }
+    }
+}
