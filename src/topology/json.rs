@@ -2,8 +2,8 @@
 //! knows where in the text each value stands.
 
 use super::problem::{InvalidTopology, Position, Problem, Problems, is_within};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use super::value::{Fields, FromJson};
+use serde::de::IgnoredAny;
 use std::ops::Range;
 
 /// The text being read, and the problems found in it so far.
@@ -22,7 +22,7 @@ pub(super) struct Node<'text> {
 /// An object whose fields are taken one by one. Those left at the end are unknown.
 pub(super) struct Object<'text> {
     path: String,
-    fields: Vec<(String, &'text RawValue)>,
+    fields: Fields<'text>,
     known: Vec<&'static str>,
 }
 
@@ -30,35 +30,35 @@ impl<'text> Source<'text> {
     /// Checks the syntax and gives the outermost value.
     pub fn open(text: &'text str) -> Result<(Self, Node<'text>), InvalidTopology> {
         let text = text.strip_prefix('\u{FEFF}').unwrap_or(text);
-        let root: &RawValue = serde_json::from_str(text).map_err(|error| syntax_error(text, &error))?;
+        serde_json::from_str::<IgnoredAny>(text).map_err(|error| syntax_error(text, &error))?;
         let mut source = Self { text, spans: Vec::new(), problems: Problems::default() };
-        let root = source.node("$".to_owned(), root);
+        let root = source.node("$".to_owned(), text.trim_ascii());
         Ok((source, root))
     }
 
     /// Gives the value, or the problems with their places in the text.
     pub fn finish<T>(mut self, value: Option<T>) -> Result<T, InvalidTopology> {
-        for problem in &mut self.problems.list {
+        for mut problem in std::mem::take(&mut self.problems.list) {
             // Inner values are met after outer ones, so the last that fits is the nearest.
             if let Some((_, span)) = self.spans.iter().rfind(|(path, _)| is_within(&problem.path, path)) {
                 problem.start = Some(position(self.text, span.start));
                 problem.end = Some(position(self.text, span.end));
             }
+            let place = self.problems.list.partition_point(|earlier| earlier.start <= problem.start);
+            self.problems.list.insert(place, problem);
         }
-        self.problems.list.sort_by_key(|problem| problem.start);
         self.problems.finish(value)
     }
 
-    fn node(&mut self, path: String, raw: &'text RawValue) -> Node<'text> {
-        let raw = raw.get();
+    fn node(&mut self, path: String, raw: &'text str) -> Node<'text> {
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         self.spans.push((path.clone(), start..start + raw.len()));
         Node { path, raw }
     }
 
     /// Reads a value, or reports that it is not what is `expected`. The value itself is not quoted: it may be a secret.
-    pub fn value<T: Deserialize<'text>>(&mut self, node: &Node<'text>, expected: &str) -> Option<T> {
-        let value = serde_json::from_str(node.raw).ok();
+    pub fn value<T: FromJson<'text>>(&mut self, node: &Node<'text>, expected: &str) -> Option<T> {
+        let value = T::from_json(node.raw);
         if value.is_none() {
             let found = match node.raw.as_bytes()[0] {
                 b'{' => "an object",
@@ -75,7 +75,7 @@ impl<'text> Source<'text> {
     }
 
     pub fn list(&mut self, node: &Node<'text>, limit: usize) -> Vec<Node<'text>> {
-        let items: Vec<&RawValue> = self.value(node, "a list in [ ]").unwrap_or_default();
+        let items: Vec<&str> = self.value(node, "a list in [ ]").unwrap_or_default();
         if items.len() > limit {
             let cause = format!("the list has {} entries", items.len());
             self.problems.add(&node.path, &cause, &format!("keep to the limit of {limit}"));
@@ -86,7 +86,7 @@ impl<'text> Source<'text> {
     }
 
     pub fn object(&mut self, node: &Node<'text>) -> Object<'text> {
-        let fields = self.value(node, "an object in { }").map_or_else(Vec::new, |Fields(fields)| fields);
+        let fields = self.value(node, "an object in { }").unwrap_or_default();
         Object { path: node.path.clone(), fields, known: Vec::new() }
     }
 
@@ -159,28 +159,4 @@ fn syntax_error(text: &str, error: &serde_json::Error) -> InvalidTopology {
     let start = position(text, line_start + error.column().saturating_sub(1));
     let end = Position { column: start.column + 1, ..start };
     InvalidTopology { problems: vec![Problem { start: Some(start), end: Some(end), ..Problem::new("$", &cause, fix) }] }
-}
-
-/// An object's fields in order, repeats included.
-struct Fields<'text>(Vec<(String, &'text RawValue)>);
-
-impl<'text> Deserialize<'text> for Fields<'text> {
-    fn deserialize<D: Deserializer<'text>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields(Vec::new()))
-    }
-}
-
-impl<'text> Visitor<'text> for Fields<'text> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'text>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(field) = map.next_entry()? {
-            self.0.push(field);
-        }
-        Ok(self)
-    }
 }

@@ -7,6 +7,7 @@ mod problem;
 mod read;
 mod shard;
 mod validate;
+mod value;
 mod warnings;
 
 pub use address::{Address, AddressError};

@@ -131,7 +131,7 @@ fn slot_ranges(path: &str, shard: &ShardEntry, problems: &mut Problems) -> Optio
 }
 
 fn check_names(parent: &str, shards: &[ShardEntry], problems: &mut Problems) {
-    let mut first_uses = std::collections::BTreeMap::new();
+    let mut first_uses = fnv::FnvHashMap::default();
     for (index, ShardEntry { name, .. }) in shards.iter().enumerate().take(MAX_SHARDS) {
         let first_use = *first_uses.entry(name.clone()).or_insert(index);
         let cause = if name.trim().is_empty() {

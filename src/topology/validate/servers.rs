@@ -4,7 +4,7 @@ use crate::topology::problem::Problems;
 use crate::topology::{
     Address, AddressError, Credentials, Password, Sensitive, Servers, Settings, SettingsEntry, Shard, ShardEntry,
 };
-use std::collections::BTreeMap;
+use fnv::FnvHashMap;
 use std::time::Duration;
 
 const DEFAULT_TIMEOUT_MS: u32 = 2000;
@@ -16,7 +16,7 @@ const MAX_WEIGHT: f64 = 1e9;
 /// Builds shards one by one, remembering which servers are taken.
 pub(super) struct ShardBuilder {
     defaults: SettingsEntry,
-    uses: BTreeMap<String, Vec<Use>>,
+    uses: FnvHashMap<String, Vec<Use>>,
 }
 
 struct Use {
@@ -31,7 +31,7 @@ type Listed = (Address, String, Option<u32>);
 impl ShardBuilder {
     pub fn new(defaults: SettingsEntry, problems: &mut Problems) -> Self {
         check_settings("$.defaults", &defaults, problems);
-        Self { defaults, uses: BTreeMap::new() }
+        Self { defaults, uses: FnvHashMap::default() }
     }
 
     pub fn build(&mut self, path: &str, index: usize, entry: &ShardEntry, problems: &mut Problems) -> Option<Shard> {
