@@ -2,6 +2,7 @@
 
 mod context;
 mod import;
+mod live;
 mod offline;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -32,6 +33,8 @@ Examples:
 enum Command {
     #[command(flatten)]
     Offline(offline::Command),
+    #[command(flatten)]
+    Live(live::Command),
     Import(import::Args),
     /// Print the JSON Schema of a topology file, for editors
     Schema,
@@ -47,6 +50,7 @@ enum Command {
 fn run(Cli { context, command }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Offline(command) => command.run(&context),
+        Command::Live(command) => command.run(&context),
         Command::Import(args) => args.run(&context),
         Command::Schema => print(shardwise::topology::TopologyFile::json_schema().as_bytes()),
         Command::Completions { shell } => {

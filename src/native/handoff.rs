@@ -52,7 +52,8 @@ pub(crate) async fn hand_off(source: End<'_>, target: End<'_>, keys: &[&[u8]]) -
         let dumps = if source_phase == Phase::Moving { dump(source.connection, &keys).await? } else { Vec::new() };
         if dumps.is_empty() {
             let unwatch = redis::cmd("UNWATCH");
-            return futures_util::try_join!(source.connection.query(&unwatch), target.connection.query(&unwatch)).map(|((), ())| 0);
+            return futures_util::try_join!(source.connection.query(&unwatch), target.connection.query(&unwatch))
+                .map(|((), ())| 0);
         }
         // An abort means that someone else got a key across. The next round leaves it out, so hot keys cannot stall us.
         keys = dumps.iter().map(|dump| dump.key).collect();
@@ -71,7 +72,10 @@ async fn watch(end: End<'_>, keys: &[&[u8]], least: Phase) -> Result<Phase> {
     pipeline.cmd("UNWATCH").add_command(store::watch_command()).arg(keys).add_command(store::head_command());
     let ((), _, head): ((), Value, Vec<u8>) = end.connection.query_all(&pipeline).await?;
     end.guard.phase(end.connection, &head).await?.filter(|&phase| phase >= least).ok_or_else(|| {
-        Error::Placement(format!("the placement record on {} is missing, or has gone back in time", end.connection.server))
+        Error::Placement(format!(
+            "the placement record on {} is missing, or has gone back in time",
+            end.connection.server
+        ))
     })
 }
 
@@ -104,9 +108,13 @@ pub(crate) fn time_ms((seconds, microseconds): (u64, u64)) -> u64 {
 async fn restore(connection: &Connection, dumps: Vec<Dump<'_>>) -> Result<bool> {
     let mut transaction = Pipeline::with_capacity(dumps.len());
     dumps.into_iter().for_each(|dump| _ = transaction.add_command(dump.restore_command()));
-    let refusal = |error: &redis::ServerError| Error::Unavailable(format!("{} does not take the keys: {error}", connection.server));
+    let refusal = |error: &redis::ServerError| {
+        Error::Unavailable(format!("{} does not take the keys: {error}", connection.server))
+    };
     let replies = connection.replies(transaction.atomic()).await.map_err(|error| match error {
-        Error::Redis(aborted) => aborted.clone().into_server_errors().map_or(Error::Redis(aborted), |errors| refusal(&errors[0].1)),
+        Error::Redis(aborted) => {
+            aborted.clone().into_server_errors().map_or(Error::Redis(aborted), |errors| refusal(&errors[0].1))
+        }
         other => other,
     })?;
     for reply in &replies {

@@ -29,7 +29,8 @@ impl LocalServer {
 
     /// Like [`start`](Self::start), for another build of the server or with arguments such as `--sentinel`.
     pub fn start_program(program: impl AsRef<OsStr>, config: &[&str], arguments: &[&str]) -> io::Result<Self> {
-        let (program, arguments) = (program.as_ref().to_owned(), arguments.iter().map(|&word| word.to_owned()).collect());
+        let (program, arguments) =
+            (program.as_ref().to_owned(), arguments.iter().map(|&word| word.to_owned()).collect());
         let mut server = Self { program, arguments, folder: tempfile::tempdir()?, port: 0, process: None };
         for tries_left in (0..PORTS_TO_TRY).rev() {
             server.port = free_port()?;
@@ -104,7 +105,9 @@ impl Drop for LocalServer {
 /// none of those takes it while its server restarts.
 pub fn free_port() -> io::Result<u16> {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..22_000)).take(1000);
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).ok_or_else(|| io::Error::other("no port is free"))
+    ports
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .ok_or_else(|| io::Error::other("no port is free"))
 }
 
 /// Any answer but LOADING will do, even the hang-up of a server that wants TLS.

@@ -27,11 +27,14 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let topology = context.load_topology()?;
         let bar = scan_bar("scanning");
-        let adoption = Adoption::prepare(topology.clone(), &|scanned, total| show_progress(&bar, scanned, total)).await?;
+        let adoption =
+            Adoption::prepare(topology.clone(), &|scanned, total| show_progress(&bar, scanned, total)).await?;
         drop(bar);
         let census = adoption.census().clone();
         for (shard, record) in census.shards.iter().zip(adoption.records()) {
-            let record = record.as_ref().map_or("no record".to_owned(), |record| format!("recorded as shard {} of {}", record.shard(), record.placement()));
+            let record = record.as_ref().map_or("no record".to_owned(), |record| {
+                format!("recorded as shard {} of {}", record.shard(), record.placement())
+            });
             eprintln!("shard {}: {} keys, {} misplaced, {record}", shard.shard, shard.keys, shard.misplaced);
         }
         if topology.rules().keys().is_empty() {

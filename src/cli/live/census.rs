@@ -30,13 +30,18 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
         let rows = census.biggest.iter().map(|key| vec![key.key.clone(), key.shard.clone(), bytes(key.bytes)]);
         print_table(&["BIGGEST KEYS", "SHARD", "MEMORY"], rows)?;
     }
-    let verdict = if census.unmatched.is_empty() && census.misplaced.is_empty() { "\nEvery key is where it belongs." } else { "" };
+    let verdict = if census.unmatched.is_empty() && census.misplaced.is_empty() {
+        "\nEvery key is where it belongs."
+    } else {
+        ""
+    };
     print_line(format!("{}{}{verdict}", rules_text(&census), strays_text(&census)).trim_end())?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn scan_bar(step: &'static str) -> ProgressBar {
-    progress_bar(Some(0), "{prefix:9} {bar:30} {human_pos}/{human_len} keys, {per_sec:0}, {eta} left {msg}").with_prefix(step)
+    progress_bar(Some(0), "{prefix:9} {bar:30} {human_pos}/{human_len} keys, {per_sec:0}, {eta} left {msg}")
+        .with_prefix(step)
 }
 
 pub fn show_progress(bar: &ProgressBar, scanned: u64, total: u64) {
@@ -59,6 +64,8 @@ pub fn strays_text(census: &Census) -> String {
         let lines: String = shapes.iter().take(SHAPES_SHOWN).map(|shape| format!("  {shape}\n")).collect();
         if shapes.is_empty() { lines } else { format!("\n{title}:\n{lines}") }
     };
-    section("Keys that match no rule (add one to \"keys\", or to \"pinned\" if they belong to no id)", &census.unmatched)
-        + &section("Keys on a shard where their id does not belong", &census.misplaced)
+    section(
+        "Keys that match no rule (add one to \"keys\", or to \"pinned\" if they belong to no id)",
+        &census.unmatched,
+    ) + &section("Keys on a shard where their id does not belong", &census.misplaced)
 }

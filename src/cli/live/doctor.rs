@@ -22,7 +22,9 @@ impl Args {
         let topology = context.load_topology()?;
         let mut diagnosis = diagnose(topology.clone()).await;
         if let Some(url) = &self.worker {
-            diagnosis.problems.extend(worker::compare(url, &topology, diagnosis.record.as_ref()).err().map(|error| format!("{error:#}")));
+            diagnosis.problems.extend(
+                worker::compare(url, &topology, diagnosis.record.as_ref()).err().map(|error| format!("{error:#}")),
+            );
         }
         let is_healthy = diagnosis.problems.is_empty();
         if context.json {

@@ -72,7 +72,11 @@ impl Args {
         let migration = Migration::new(topology.clone(), options)?;
         if self.cancel {
             migration.cancel().await?;
-            return finish(context, &json!({ "event": "cancelled" }), "Cancelled. Clients of either topology can connect.");
+            return finish(
+                context,
+                &json!({ "event": "cancelled" }),
+                "Cancelled. Clients of either topology can connect.",
+            );
         }
 
         let out = self.out.unwrap_or_else(|| context.topology.with_extension("final.json"));
@@ -89,7 +93,11 @@ impl Args {
         }
         if !check.problems.is_empty() {
             check.problems.iter().for_each(|problem| eprintln!("problem: {problem}"));
-            let fence = if check.phase == Phase::Fenced { "; an earlier run still keeps old clients out, which --cancel undoes" } else { "" };
+            let fence = if check.phase == Phase::Fenced {
+                "; an earlier run still keeps old clients out, which --cancel undoes"
+            } else {
+                ""
+            };
             bail!("the check failed, and nothing was changed{fence}");
         }
         if self.check {
@@ -100,7 +108,8 @@ impl Args {
         let started = Instant::now();
         let moved = migration.run(&check, &|event| display.show(event)).await;
         display.clear();
-        let moved = moved.context("the migration has stopped; clients go on serving, and running it again goes on from here")?;
+        let moved = moved
+            .context("the migration has stopped; clients go on serving, and running it again goes on from here")?;
         save_topology(&out, topology.settled().file())?;
         let seconds = started.elapsed().as_secs_f64();
         let text = format!("Moved {moved} keys in {seconds:.1} s, and none is misplaced. Roll out {}.", out.display());
@@ -126,19 +135,33 @@ fn describe(topology: &Topology, check: &Check, orphans: Option<&Path>) {
     }
     for (index, server) in check.servers.iter().enumerate() {
         let keys = check.census.as_ref().map(|census| &census.shards[index]);
-        let keys = keys.map(|shard| format!("; {} keys, {} leave, {} arrive", shard.keys, shard.leaving, bytes(shard.arriving_bytes)));
+        let keys = keys.map(|shard| {
+            format!("; {} keys, {} leave, {} arrive", shard.keys, shard.leaving, bytes(shard.arriving_bytes))
+        });
         let durability = if server.durable { "persists every write" } else { "does not persist every write" };
         let (used, limit) = (bytes(server.memory_bytes), bytes(server.memory_limit_bytes));
-        eprintln!("  {}: {}, {used} of {limit}, {durability}{}", server.shard, server.version, keys.unwrap_or_default());
+        eprintln!(
+            "  {}: {}, {used} of {limit}, {durability}{}",
+            server.shard,
+            server.version,
+            keys.unwrap_or_default()
+        );
     }
     if check.servers.iter().any(|server| !server.durable) {
         eprintln!("A crash of a server without `appendfsync always` can lose keys that have just moved.");
     }
     eprintln!("A failover during the move can too, since replication is asynchronous.");
-    let Some(census) = &check.census else { return eprintln!("The migration has already begun, and goes on from there.") };
+    let Some(census) = &check.census else {
+        return eprintln!("The migration has already begun, and goes on from there.");
+    };
     eprint!("{}", rules_text(census));
     for key in census.biggest.iter().filter(|key| key.bytes >= BIG_KEY_BYTES) {
-        eprintln!("Big key: {} on shard {}, {}. It moves alone, and holds up both servers meanwhile.", key.key, key.shard, bytes(key.bytes));
+        eprintln!(
+            "Big key: {} on shard {}, {}. It moves alone, and holds up both servers meanwhile.",
+            key.key,
+            key.shard,
+            bytes(key.bytes)
+        );
     }
     if let Some(file) = orphans {
         census.misplaced.iter().for_each(|shape| eprintln!("To be saved in {} and deleted: {shape}", file.display()));

@@ -20,7 +20,11 @@ struct Served {
 /// The file has been held against the servers, so the Worker is held against their record and the file's addresses.
 pub fn compare(url: &str, topology: &Topology, record: Option<&Record>) -> Result<()> {
     let served = fetch(url).context("cannot ask the Worker for its topology")?;
-    let advice = format!("it serves {}, and this file is {}; publish the file, and allow a minute for KV", served.fingerprint, topology.fingerprint());
+    let advice = format!(
+        "it serves {}, and this file is {}; publish the file, and allow a minute for KV",
+        served.fingerprint,
+        topology.fingerprint()
+    );
     let recorded = record.map_or(topology.placement(), Record::placement);
     if served.previous.is_some() != topology.previous().is_some() {
         bail!("only one of the Worker and this file has a moving topology: {advice}");
@@ -33,7 +37,11 @@ pub fn compare(url: &str, topology: &Topology, record: Option<&Record>) -> Resul
     }
     for shard in topology.all_shards() {
         let expected = json!(shard.endpoints());
-        let agrees = |theirs: &Value| ["shard", "primary", "replicas", "database", "sentinels", "master_name"].iter().all(|field| theirs[field] == expected[field]);
+        let agrees = |theirs: &Value| {
+            ["shard", "primary", "replicas", "database", "sentinels", "master_name"]
+                .iter()
+                .all(|field| theirs[field] == expected[field])
+        };
         if !served.endpoints.iter().any(agrees) {
             bail!("the Worker gives other servers for shard {}: {advice}", shard.name());
         }
@@ -42,14 +50,18 @@ pub fn compare(url: &str, topology: &Topology, record: Option<&Record>) -> Resul
 }
 
 fn fetch(url: &str) -> Result<Served> {
-    let agent: ureq::Agent = ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false).build().into();
+    #[allow(deprecated, reason = "the provider that the Redis connections use, so that only one is built")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false).build().into();
     let mut request = agent.get(format!("{}/v1/topology", url.trim_end_matches('/')));
     if let Ok(token) = std::env::var("API_TOKEN") {
         request = request.header("Authorization", format!("Bearer {token}"));
     }
     let mut response = request.call()?;
     match response.status().as_u16() {
-        200 => Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?).context("the reply is not a shardwise Worker's")?),
+        200 => Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)
+            .context("the reply is not a shardwise Worker's")?),
         401 => bail!("it refuses the token; set API_TOKEN"),
         status => bail!("it answers with status {status}"),
     }

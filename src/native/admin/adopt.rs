@@ -29,14 +29,17 @@ impl Adoption {
     /// Reads every primary's record and keys.
     pub async fn prepare(topology: Topology, progress: Progress<'_>) -> Result<Self> {
         if topology.previous().is_some() {
-            return Err(Error::Refused("this is a moving topology; adopt the one that the data follows now, then migrate".to_owned()));
+            return Err(Error::Refused(
+                "this is a moving topology; adopt the one that the data follows now, then migrate".to_owned(),
+            ));
         }
         let deployment = Deployment::new(topology, None);
         let primaries = connect_to_primaries(&deployment).await?;
         let (mut records, mut disagreement, mut owners) = (Vec::new(), None, BTreeMap::new());
         for (shard, primary) in deployment.topology.shards().iter().zip(&primaries) {
             let (record, _) = store::read(primary).await?;
-            if let Some(record) = record.as_ref().filter(|record| record.shard == shard.name() || !record.is_retired()) {
+            if let Some(record) = record.as_ref().filter(|record| record.shard == shard.name() || !record.is_retired())
+            {
                 if record.migration.as_ref().is_some_and(|migration| migration.id != SWITCH_ID) {
                     let advice = "finish it with `shardwise migrate`, or stop it with `shardwise migrate --cancel`";
                     return Err(Error::Refused(format!("shard {} is in a migration; {advice}", shard.name())));
@@ -72,7 +75,8 @@ impl Adoption {
 
     /// Why adopting would hide data that the servers' records say is placed otherwise, if it would.
     pub fn objection(&self) -> Option<&Error> {
-        let all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && self.dropped_shards().is_empty();
+        let all_in_view =
+            self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && self.dropped_shards().is_empty();
         self.disagreement.as_ref().filter(|_| !all_in_view && !self.deployment.topology.is_disposable())
     }
 
@@ -88,7 +92,12 @@ impl Adoption {
         let purged = self.purge(&primaries, false).await?;
         let switching = |shard: &str, record: Option<&Record>| Record {
             shard: shard.to_owned(),
-            migration: Some(Migration { id: SWITCH_ID.to_owned(), phase: Phase::Fenced, runs: BTreeMap::new(), pinned_to: None }),
+            migration: Some(Migration {
+                id: SWITCH_ID.to_owned(),
+                phase: Phase::Fenced,
+                runs: BTreeMap::new(),
+                pinned_to: None,
+            }),
             ..record.or(self.records.iter().flatten().next()).cloned().unwrap_or_else(|| settled(shard))
         };
         let fences = self.write(&primaries, &self.records, switching).await?;
@@ -100,16 +109,26 @@ impl Adoption {
     }
 
     /// Replaces each record if it is still the one expected, and gives the new ones.
-    async fn write(&self, primaries: &[Connection], expected: &[Option<Record>], make: impl Fn(&str, Option<&Record>) -> Record) -> Result<Vec<Option<Record>>> {
+    async fn write(
+        &self,
+        primaries: &[Connection],
+        expected: &[Option<Record>],
+        make: impl Fn(&str, Option<&Record>) -> Record,
+    ) -> Result<Vec<Option<Record>>> {
         let mut written = Vec::new();
         for ((shard, primary), expected) in self.deployment.topology.shards().iter().zip(primaries).zip(expected) {
             store::watch(primary).await?;
             let (found, _) = store::read(primary).await?;
             let record = make(shard.name(), found.as_ref());
             // A client may have written the same thing first, from the records that its peers have just been given.
-            let is_as_expected = found.is_none() || found == *expected || found.is_some_and(|found| found.phase(&self.deployment, shard).is_ok());
+            let is_as_expected = found.is_none()
+                || found == *expected
+                || found.is_some_and(|found| found.phase(&self.deployment, shard).is_ok());
             if !is_as_expected || !store::replace(primary, Some(&record)).await? {
-                return Err(Error::Refused(format!("the record on {} has just changed; run `shardwise adopt` again", primary.server)));
+                return Err(Error::Refused(format!(
+                    "the record on {} has just changed; run `shardwise adopt` again",
+                    primary.server
+                )));
             }
             written.push(store::read(primary).await?.0);
         }
@@ -123,25 +142,26 @@ impl Adoption {
         let mut placements: Vec<&Placement> = self.records.iter().flatten().map(Record::placement).collect();
         placements.dedup();
         let placements = &if has_switched { vec![topology.placement()] } else { placements };
-        let purges = topology.shards().iter().zip(primaries).zip(&self.records).map(|((shard, primary), record)| async move {
-            let name = record.as_ref().filter(|_| !has_switched).map_or(shard.name(), Record::shard);
-            let is_stale = |key: &Vec<u8>| match topology.rules().owner(key) {
-                KeyOwner::Id { id, .. } => {
-                    let hash = crate::hash(&id);
-                    placements.iter().any(|placement| placement.names()[placement.index(hash)] != name)
+        let purges =
+            topology.shards().iter().zip(primaries).zip(&self.records).map(|((shard, primary), record)| async move {
+                let name = record.as_ref().filter(|_| !has_switched).map_or(shard.name(), Record::shard);
+                let is_stale = |key: &Vec<u8>| match topology.rules().owner(key) {
+                    KeyOwner::Id { id, .. } => {
+                        let hash = crate::hash(&id);
+                        placements.iter().any(|placement| placement.names()[placement.index(hash)] != name)
+                    }
+                    KeyOwner::Unmatched => self.disagreement.is_some(),
+                    KeyOwner::Pinned(_) => false,
+                };
+                let (mut scan, mut purged) = (Scan::all(), 0);
+                while let Some(mut page) = scan.next_page(primary).await? {
+                    page.retain(is_stale);
+                    if !page.is_empty() {
+                        purged += primary.query::<u64>(&Cmd::unlink(&page)).await?;
+                    }
                 }
-                KeyOwner::Unmatched => self.disagreement.is_some(),
-                KeyOwner::Pinned(_) => false,
-            };
-            let (mut scan, mut purged) = (Scan::all(), 0);
-            while let Some(mut page) = scan.next_page(primary).await? {
-                page.retain(is_stale);
-                if !page.is_empty() {
-                    purged += primary.query::<u64>(&Cmd::unlink(&page)).await?;
-                }
-            }
-            Ok(purged)
-        });
+                Ok(purged)
+            });
         concurrently(purges).await.into_iter().sum()
     }
 
@@ -149,9 +169,13 @@ impl Adoption {
     fn dropped_shards(&self) -> BTreeMap<&str, &KnownServer> {
         let shards = self.deployment.topology.shards();
         let is_listed = |name: &str| {
-            shards.iter().any(|shard| shard.name() == name) || self.records.iter().flatten().any(|record| record.shard == name)
+            shards.iter().any(|shard| shard.name() == name)
+                || self.records.iter().flatten().any(|record| record.shard == name)
         };
-        let known = self.records.iter().flatten().flat_map(|record| record.placement.names().iter().filter_map(|name| record.servers.get_key_value(name)));
+        let known =
+            self.records.iter().flatten().flat_map(|record| {
+                record.placement.names().iter().filter_map(|name| record.servers.get_key_value(name))
+            });
         known.map(|(name, server)| (name.as_str(), server)).filter(|(name, _)| !is_listed(name)).collect()
     }
 
@@ -159,9 +183,14 @@ impl Adoption {
     async fn retire_dropped_shards(&self) {
         let topology = &self.deployment.topology;
         concurrently(self.dropped_shards().into_iter().map(|(name, server)| async move {
-            let mut entry = ShardEntry { name: name.to_owned(), primary: Some(server.address.as_str().into()), ..Default::default() };
+            let mut entry = ShardEntry {
+                name: name.to_owned(),
+                primary: Some(server.address.as_str().into()),
+                ..Default::default()
+            };
             entry.settings.database = Some(server.database);
-            let alone = TopologyFile { defaults: topology.file().defaults.clone(), shards: vec![entry], ..Default::default() };
+            let alone =
+                TopologyFile { defaults: topology.file().defaults.clone(), shards: vec![entry], ..Default::default() };
             let alone = Deployment::new(alone.try_into()?, None);
             let connection = alone.connect_admin_to_primary(alone.shard(0)).await?;
             store::watch(&connection).await?;

@@ -137,11 +137,26 @@ struct Tally<'a> {
     scanned: u64,
 }
 
-pub(crate) async fn take(topology: &Topology, primaries: &[Connection], sizing: Sizing, has_begun: bool, progress: Progress<'_>) -> Result<Census> {
+pub(crate) async fn take(
+    topology: &Topology,
+    primaries: &[Connection],
+    sizing: Sizing,
+    has_begun: bool,
+    progress: Progress<'_>,
+) -> Result<Census> {
     let total = count_keys(primaries).await?;
     let census = Census {
-        shards: topology.all_shards().iter().map(|shard| ShardCensus { shard: shard.name().to_owned(), ..Default::default() }).collect(),
-        rules: topology.rules().keys().iter().map(|rule| RuleUse { rule: rule.as_str().to_owned(), keys: 0, examples: Vec::new() }).collect(),
+        shards: topology
+            .all_shards()
+            .iter()
+            .map(|shard| ShardCensus { shard: shard.name().to_owned(), ..Default::default() })
+            .collect(),
+        rules: topology
+            .rules()
+            .keys()
+            .iter()
+            .map(|rule| RuleUse { rule: rule.as_str().to_owned(), keys: 0, examples: Vec::new() })
+            .collect(),
         ..Census::default()
     };
     let tally = Mutex::new(Tally { topology, sizing, has_begun, census, strays: Strays::default(), scanned: 0 });

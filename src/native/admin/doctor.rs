@@ -1,8 +1,8 @@
 //! Holds the live servers against a topology, changing nothing.
 
 use crate::native::guard::record::Record;
-use crate::native::guard::verdict::{Holding, Verdict, judge_unmarked};
 use crate::native::guard::store;
+use crate::native::guard::verdict::{Holding, Verdict, judge_unmarked};
 use crate::native::net::{Deployment, Info, concurrently};
 use crate::native::{Error, Phase, Result};
 use crate::topology::{Address, Servers};
@@ -76,7 +76,8 @@ struct Visit<'a> {
 /// Visits every primary, replica and Sentinel.
 pub async fn diagnose(topology: Topology) -> Diagnosis {
     let deployment = &Deployment::new(topology, None);
-    let visits = concurrently(deployment.topology.all_shards().iter().map(|shard| visit_shard(deployment, shard))).await;
+    let visits =
+        concurrently(deployment.topology.all_shards().iter().map(|shard| visit_shard(deployment, shard))).await;
     let mut visits: Vec<Visit<'_>> = visits.into_iter().flatten().collect();
     let mut diagnosis = Diagnosis::default();
     for position in 0..visits.len() {
@@ -88,7 +89,9 @@ pub async fn diagnose(topology: Topology) -> Diagnosis {
     for Visit { report, info, .. } in visits {
         let server = format!("{} (shard {})", report.address, report.shard);
         if report.reachable && info.is_none() && report.role != NodeRole::Sentinel {
-            diagnosis.warnings.push(format!("the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"));
+            diagnosis.warnings.push(format!(
+                "the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"
+            ));
         }
         if let Some(lag) = report.lag_bytes.filter(|&lag| lag > LAG_WARNING_BYTES) {
             diagnosis.warnings.push(format!("{server} is {lag} bytes behind its primary"));
@@ -104,7 +107,8 @@ pub async fn diagnose(topology: Topology) -> Diagnosis {
 }
 
 async fn visit_shard<'a>(deployment: &Deployment, shard: &'a Shard) -> Vec<Visit<'a>> {
-    let (primary, replicas) = futures_util::join!(deployment.primary_address(shard), deployment.replica_addresses(shard));
+    let (primary, replicas) =
+        futures_util::join!(deployment.primary_address(shard), deployment.replica_addresses(shard));
     let mut servers = vec![(NodeRole::Primary, primary)];
     servers.extend(replicas.unwrap_or_default().into_iter().map(|address| (NodeRole::Replica, Ok(address))));
     if let Servers::Sentinel { sentinels, .. } = shard.servers() {
@@ -137,14 +141,18 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
         for _ in 0..3 {
             let started = Instant::now();
             connection.replies(redis::pipe().ping()).await?;
-            report.latency_ms = Some(report.latency_ms.unwrap_or(f64::MAX).min(started.elapsed().as_micros() as f64 / 1000.0));
+            report.latency_ms =
+                Some(report.latency_ms.unwrap_or(f64::MAX).min(started.elapsed().as_micros() as f64 / 1000.0));
         }
         info = connection.info("default").await.ok();
         if role == NodeRole::Sentinel {
             return Ok(Holding { record: None, keys: None });
         }
         if info.as_ref().is_some_and(|info| info.number("cluster_enabled") == 1) {
-            return Err(Error::Config(format!("{} is in cluster mode; shardwise needs standalone servers", connection.server)));
+            return Err(Error::Config(format!(
+                "{} is in cluster mode; shardwise needs standalone servers",
+                connection.server
+            )));
         }
         store::read_holding(&connection).await
     };
@@ -161,17 +169,24 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
 fn judge_server(visits: &[Visit<'_>], position: usize) -> (Vec<String>, Option<u64>) {
     let Visit { shard, report, info: Some(info), .. } = &visits[position] else { return (Vec::new(), None) };
     let named = |report: &NodeReport| format!("{} (shard {})", report.address, report.shard);
-    let shares = |other: &Visit<'_>, field: &str| other.info.as_ref().is_some_and(|theirs| theirs.text(field) == info.text(field));
+    let shares = |other: &Visit<'_>, field: &str| {
+        other.info.as_ref().is_some_and(|theirs| theirs.text(field) == info.text(field))
+    };
     let (server, mut problems, mut lag) = (named(report), Vec::new(), None);
     let twin = visits[..position].iter().find(|other| {
-        let same_data = other.shard.settings().database == shard.settings().database || other.report.role != report.role;
+        let same_data =
+            other.shard.settings().database == shard.settings().database || other.report.role != report.role;
         report.role != NodeRole::Sentinel && same_data && shares(other, "run_id") && !info.text("run_id").is_empty()
     });
     problems.extend(twin.map(|twin| format!("{server} and {} are one server", named(&twin.report))));
     let follows = format!("{}:{}", info.text("master_host"), info.text("master_port"));
     match (report.role, info.text("role").as_str()) {
-        (NodeRole::Primary, "slave") => problems.push(format!("{server} is listed as a primary, but is a replica of {follows}")),
-        (NodeRole::Replica, "master") => problems.push(format!("{server} is listed as a replica, but follows no primary")),
+        (NodeRole::Primary, "slave") => {
+            problems.push(format!("{server} is listed as a primary, but is a replica of {follows}"))
+        }
+        (NodeRole::Replica, "master") => {
+            problems.push(format!("{server} is listed as a replica, but follows no primary"))
+        }
         (NodeRole::Replica, _) if info.text("master_link_status") != "up" => {
             problems.push(format!("{server} is cut off from {follows}, or is still copying it"));
         }
@@ -206,8 +221,12 @@ fn judge_placement(deployment: &Deployment, visits: &mut [Visit<'_>], diagnosis:
             }
             None => judge_unmarked(deployment, visit.shard, &holdings, false).and_then(|verdict| {
                 match &verdict {
-                    Verdict::FirstUse => diagnosis.warnings.push(format!("shard {name} is empty and unmarked; its first use will mark it")),
-                    Verdict::Restore(_) => diagnosis.warnings.push(format!("shard {name} has lost its placement record; its next use will mark it again")),
+                    Verdict::FirstUse => diagnosis
+                        .warnings
+                        .push(format!("shard {name} is empty and unmarked; its first use will mark it")),
+                    Verdict::Restore(_) => diagnosis
+                        .warnings
+                        .push(format!("shard {name} has lost its placement record; its next use will mark it again")),
                     Verdict::Joining => {}
                 }
                 verdict.phase(deployment, visit.shard)

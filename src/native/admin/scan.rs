@@ -25,7 +25,11 @@ impl Scan {
     pub async fn next_page(&mut self, connection: &Connection) -> Result<Option<Vec<Vec<u8>>>> {
         let Some(cursor) = self.cursor else { return Ok(None) };
         let mut command = redis::cmd("SCAN");
-        command.arg(cursor).arg("COUNT").arg(KEYS_PER_PAGE).arg(self.pattern.as_ref().map(|pattern| ("MATCH", pattern)));
+        command
+            .arg(cursor)
+            .arg("COUNT")
+            .arg(KEYS_PER_PAGE)
+            .arg(self.pattern.as_ref().map(|pattern| ("MATCH", pattern)));
         let (next, mut keys): (u64, Vec<Vec<u8>>) = connection.query(&command).await?;
         self.cursor = (next != 0).then_some(next);
         keys.retain(|key| key != RECORD_KEY.as_bytes());

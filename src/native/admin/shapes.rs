@@ -57,7 +57,7 @@ impl Shapes {
         let (mut prefix, rest) = text.split_at(prefix_length(&text));
         let mut parts: Vec<&str> = rest.splitn(MAX_PARTS, ':').collect();
         if self.0.len() >= MAX_SHAPES && !self.0.contains_key(&(prefix.to_owned(), parts.len())) {
-            (prefix, parts) = ("", vec![&text]);
+            (prefix, parts) = ("", vec![&*text]);
         }
         let group = self.0.entry((prefix.to_owned(), parts.len())).or_insert_with(|| Group {
             keys: 0,
@@ -98,8 +98,14 @@ impl Group {
         // A few orphans must not hide the right rule, and a wrong one fits half the keys at most, except by parity.
         let fits = |count: u64| count * 10 >= self.keys * 9 && self.keys > 1;
         let id = self.parts.iter().position(|part| part.common.is_none() && fits(part.fits));
-        let suggested_rule = id.map(|_| pattern(id)).or_else(|| fits(self.hash_tag_fits).then(|| "hash-tag".to_owned()));
-        KeyShape { pattern: show_key(pattern(None).as_bytes()), keys: self.keys, suggested_rule, examples: self.examples }
+        let suggested_rule =
+            id.map(|_| pattern(id)).or_else(|| fits(self.hash_tag_fits).then(|| "hash-tag".to_owned()));
+        KeyShape {
+            pattern: show_key(pattern(None).as_bytes()),
+            keys: self.keys,
+            suggested_rule,
+            examples: self.examples,
+        }
     }
 }
 

@@ -24,16 +24,26 @@ impl Client {
     ///
     /// Commands are grouped by shard and pipelined, and the shards work at the same time. The commands of one id run in
     /// order. A failed command or shard fails no other.
-    pub async fn write_batch<I: AsRef<str>>(&self, commands: impl IntoIterator<Item = (I, Cmd)>) -> Vec<RedisResult<Value>> {
+    pub async fn write_batch<I: AsRef<str>>(
+        &self,
+        commands: impl IntoIterator<Item = (I, Cmd)>,
+    ) -> Vec<RedisResult<Value>> {
         self.batch(Role::Write, commands).await
     }
 
     /// Like [`write_batch`](Self::write_batch), on the servers that [`read`](Self::read) would use.
-    pub async fn read_batch<I: AsRef<str>>(&self, commands: impl IntoIterator<Item = (I, Cmd)>) -> Vec<RedisResult<Value>> {
+    pub async fn read_batch<I: AsRef<str>>(
+        &self,
+        commands: impl IntoIterator<Item = (I, Cmd)>,
+    ) -> Vec<RedisResult<Value>> {
         self.batch(Role::Read, commands).await
     }
 
-    async fn batch<I: AsRef<str>>(&self, role: Role, commands: impl IntoIterator<Item = (I, Cmd)>) -> Vec<RedisResult<Value>> {
+    async fn batch<I: AsRef<str>>(
+        &self,
+        role: Role,
+        commands: impl IntoIterator<Item = (I, Cmd)>,
+    ) -> Vec<RedisResult<Value>> {
         let routing = self.routing();
         let mut results = Vec::new();
         // A moving id is a group of its own, since its keys are found one command at a time.
@@ -44,14 +54,20 @@ impl Client {
                 let target = routing.target(&Destination::Id(hash))?;
                 trace_choice("", id.as_ref(), role, target);
                 let key = (target.nodes.shard().index(), target.moving.and(hash.ok()));
-                groups.entry(key).or_insert_with(|| Group { target, commands: Vec::new() }).commands.push((position, command, class));
+                groups
+                    .entry(key)
+                    .or_insert_with(|| Group { target, commands: Vec::new() })
+                    .commands
+                    .push((position, command, class));
                 Ok(Value::Nil)
             });
             results.push(queued.map_err(Into::into));
         }
         let (moving, staying): (Vec<_>, Vec<_>) = groups.into_values().partition(|group| group.target.moving.is_some());
-        let staying = futures_util::future::join_all(staying.into_iter().map(|group| group.run(role, COMMANDS_PER_PIPELINE)));
-        let (staying, moving) = futures_util::join!(staying, concurrently(moving.into_iter().map(|group| group.run(role, 1))));
+        let staying =
+            futures_util::future::join_all(staying.into_iter().map(|group| group.run(role, COMMANDS_PER_PIPELINE)));
+        let (staying, moving) =
+            futures_util::join!(staying, concurrently(moving.into_iter().map(|group| group.run(role, 1))));
         for (position, result) in staying.into_iter().chain(moving).flatten() {
             results[position] = result.map_err(Into::into);
         }
@@ -61,9 +77,10 @@ impl Client {
 
 fn batch_class(command: &Cmd) -> Result<Class> {
     match classify(command)? {
-        Class::Blocking | Class::Wait | Class::Watch | Class::Unwatch => {
-            Err(Error::Refused(format!("{} needs a connection to itself; send it outside the batch", commands::name(command))))
-        }
+        Class::Blocking | Class::Wait | Class::Watch | Class::Unwatch => Err(Error::Refused(format!(
+            "{} needs a connection to itself; send it outside the batch",
+            commands::name(command)
+        ))),
         class => Ok(class),
     }
 }
@@ -78,7 +95,8 @@ impl Group<'_> {
             for (position, command, class) in commands.by_ref().take(pipeline_length) {
                 if role == Role::Read
                     && !class.is_read()
-                    && let Err(error) = self.target.require_read(&command, self.target.nodes.deadline(Duration::ZERO)).await
+                    && let Err(error) =
+                        self.target.require_read(&command, self.target.nodes.deadline(Duration::ZERO)).await
                 {
                     results.push((position, Err(error)));
                     continue;
@@ -88,7 +106,9 @@ impl Group<'_> {
                 needs = needs.with(class);
             }
             match self.target.run(role, Request::Pipeline(&pipeline), needs).await.map(Value::into_sequence) {
-                Ok(replies) => results.extend(positions.into_iter().zip(replies.unwrap_or_default().into_iter().map(parse))),
+                Ok(replies) => {
+                    results.extend(positions.into_iter().zip(replies.unwrap_or_default().into_iter().map(parse)))
+                }
                 Err(error) => {
                     results.extend(positions.into_iter().map(|position| (position, Err(error.clone()))));
                     // A later command must not overtake one that may still run, nor wait out a dead shard again.

@@ -26,10 +26,13 @@ impl Client {
     ///
     /// While a migration is moving keys it ends with an error, since a key could slip past it.
     pub fn scan(&self, pattern: &str) -> impl Stream<Item = Result<(String, Vec<u8>)>> + Send + use<> {
-        let walk = Walk { routing: self.routing(), pattern: pattern.to_owned(), shard: 0, current: None, was_settled: None };
+        let walk =
+            Walk { routing: self.routing(), pattern: pattern.to_owned(), shard: 0, current: None, was_settled: None };
         let pages = stream::try_unfold(walk, |mut walk| async move {
             let page = walk.next_page().await.map_err(Error::before_sending)?;
-            Ok::<_, Error>(page.map(|(name, keys)| (stream::iter(keys.into_iter().map(move |key| Ok((name.clone(), key)))), walk)))
+            Ok::<_, Error>(
+                page.map(|(name, keys)| (stream::iter(keys.into_iter().map(move |key| Ok((name.clone(), key)))), walk)),
+            )
         });
         pages.try_flatten()
     }
@@ -54,7 +57,9 @@ impl Walk {
             let nodes = &self.routing.shards[self.shard];
             let (link, scan) = match &mut self.current {
                 Some(current) => current,
-                None => self.current.insert((nodes.primary.link(nodes.deadline(Duration::ZERO)).await?, Scan::matching(&self.pattern))),
+                None => self
+                    .current
+                    .insert((nodes.primary.link(nodes.deadline(Duration::ZERO)).await?, Scan::matching(&self.pattern))),
             };
             let Some(keys) = scan.next_page(&link.connection).await? else {
                 (self.shard, self.current) = (self.shard + 1, None);
@@ -62,8 +67,12 @@ impl Walk {
             };
             let phase = if topology.previous().is_some() { link.check().await? } else { Phase::Settled };
             let is_settled = phase == Phase::Settled;
-            if matches!(phase, Phase::Committed | Phase::Moving) || *self.was_settled.get_or_insert(is_settled) != is_settled {
-                return Err(Error::Refused("keys are moving between shards; scan again when the migration has finished".to_owned()));
+            if matches!(phase, Phase::Committed | Phase::Moving)
+                || *self.was_settled.get_or_insert(is_settled) != is_settled
+            {
+                return Err(Error::Refused(
+                    "keys are moving between shards; scan again when the migration has finished".to_owned(),
+                ));
             }
             return Ok(Some((shard.name().to_owned(), keys)));
         }

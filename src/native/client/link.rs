@@ -48,7 +48,11 @@ impl Link {
             link.require_primary().await?;
         }
         link.check().await?;
-        tokio::spawn(monitor(Arc::downgrade(&link), CHECK_INTERVAL, |link| async move { link.check().await.map(drop) }));
+        tokio::spawn(monitor(
+            Arc::downgrade(&link),
+            CHECK_INTERVAL,
+            |link| async move { link.check().await.map(drop) },
+        ));
         if !link.is_replica && matches!(link.guard.shard().servers(), Servers::Sentinel { .. }) {
             tokio::spawn(monitor(Arc::downgrade(&link), SENTINEL_INTERVAL, Self::require_no_failover));
         }
@@ -139,7 +143,9 @@ impl Link {
 
     async fn require_no_failover(self: Arc<Self>) -> Result<()> {
         match self.guard.deployment.primary_address(self.guard.shard()).await {
-            Ok(primary) if primary != self.address => Err(Error::Unavailable(format!("the Sentinels have promoted {primary}"))),
+            Ok(primary) if primary != self.address => {
+                Err(Error::Unavailable(format!("the Sentinels have promoted {primary}")))
+            }
             // Silent Sentinels are no reason to leave a primary that answers.
             _ => Ok(()),
         }

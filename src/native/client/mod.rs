@@ -93,6 +93,8 @@ impl Client {
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client").field("placement", self.routing().deployment.topology.placement()).finish_non_exhaustive()
+        f.debug_struct("Client")
+            .field("placement", self.routing().deployment.topology.placement())
+            .finish_non_exhaustive()
     }
 }

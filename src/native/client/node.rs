@@ -39,7 +39,13 @@ struct Failure {
 
 impl Node {
     pub fn new(deployment: &Arc<Deployment>, shard: usize, replica: Option<Address>) -> Arc<Self> {
-        Arc::new(Self { deployment: deployment.clone(), shard, replica, link: Default::default(), attempts: Default::default() })
+        Arc::new(Self {
+            deployment: deployment.clone(),
+            shard,
+            replica,
+            link: Default::default(),
+            attempts: Default::default(),
+        })
     }
 
     pub fn live_link(&self) -> Option<Arc<Link>> {
@@ -51,7 +57,10 @@ impl Node {
             return Ok(link);
         }
         deadline.limit(self.attempt()?).await.unwrap_or_else(|| {
-            Err(Error::Unavailable(format!("cannot connect to shard {}: timed out", self.deployment.shard(self.shard).name())))
+            Err(Error::Unavailable(format!(
+                "cannot connect to shard {}: timed out",
+                self.deployment.shard(self.shard).name()
+            )))
         })
     }
 
@@ -77,7 +86,9 @@ impl Node {
         }
         let attempt = attempts.running.get_or_insert_with(|| {
             let task = tokio::spawn(self.clone().connect());
-            task.map(|joined| joined.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string())))).boxed().shared()
+            task.map(|joined| joined.unwrap_or_else(|error| Err(Error::Unavailable(error.to_string()))))
+                .boxed()
+                .shared()
         });
         // Callers do not queue behind a server that has just let one attempt time out.
         match failure.filter(|failure| failure.was_silent && failure.at.elapsed() < self.patience()) {
@@ -95,7 +106,8 @@ impl Node {
             tracing::warn!(shard = self.deployment.shard(self.shard).name(), %error, "a server cannot serve");
         }
         let was_silent = started.elapsed() >= self.patience();
-        let last_failure = result.as_ref().err().map(|error| Failure { error: error.clone(), at: Instant::now(), was_silent });
+        let last_failure =
+            result.as_ref().err().map(|error| Failure { error: error.clone(), at: Instant::now(), was_silent });
         self.link.store(result.as_ref().ok().cloned());
         *attempts = Attempts { running: None, last_failure, any_finished: true };
         result

@@ -26,12 +26,20 @@ impl Pool {
     /// Waits for room for one more connection.
     pub async fn reserve(&self, server: &str, deadline: Deadline) -> Result<OwnedSemaphorePermit> {
         deadline.limit(self.places.clone().acquire_owned()).await.and_then(Result::ok).ok_or_else(|| {
-            Error::Unavailable(format!("all {} dedicated connections to {server} are in use; raise \"pool_size\"", self.size))
+            Error::Unavailable(format!(
+                "all {} dedicated connections to {server} are in use; raise \"pool_size\"",
+                self.size
+            ))
         })
     }
 
     /// `open` is awaited only if no idle connection is left.
-    pub async fn lease(&self, server: &str, deadline: Deadline, open: impl Future<Output = Result<Connection>>) -> Result<Lease> {
+    pub async fn lease(
+        &self,
+        server: &str,
+        deadline: Deadline,
+        open: impl Future<Output = Result<Connection>>,
+    ) -> Result<Lease> {
         let place = self.reserve(server, deadline).await?;
         let kept = {
             let mut idle = self.idle.lock().expect("no holder panics");
@@ -39,7 +47,10 @@ impl Pool {
         };
         let connection = match kept {
             Some(connection) => connection,
-            None => deadline.limit(open).await.ok_or_else(|| Error::Unavailable(format!("cannot connect to {server}: timed out")))??,
+            None => deadline
+                .limit(open)
+                .await
+                .ok_or_else(|| Error::Unavailable(format!("cannot connect to {server}: timed out")))??,
         };
         Ok(Lease { connection, idle: self.idle.clone(), _place: place })
     }

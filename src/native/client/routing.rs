@@ -64,7 +64,8 @@ impl Routing {
                 (nodes, route.leaving.map(|source| Move::of_id(self, route.hash, &self.shards[source.index()], nodes)))
             }
             Destination::Shard(name) => {
-                let shard = topology.shard(name).ok_or_else(|| Error::Refused(format!("there is no shard {name:?}")))?;
+                let shard =
+                    topology.shard(name).ok_or_else(|| Error::Refused(format!("there is no shard {name:?}")))?;
                 let nodes = &self.shards[shard.index()];
                 (nodes, topology.previous().map(|_| Move::on_shard(self, nodes)))
             }

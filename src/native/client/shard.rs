@@ -105,7 +105,12 @@ impl ShardNodes {
 }
 
 /// Sends to a primary, on a dedicated connection if the request would hold up the shared one.
-pub(super) async fn send_to_primary(link: &Link, request: Request<'_>, blocks: bool, deadline: Deadline) -> Result<Value> {
+pub(super) async fn send_to_primary(
+    link: &Link,
+    request: Request<'_>,
+    blocks: bool,
+    deadline: Deadline,
+) -> Result<Value> {
     if !blocks {
         return link.send(request, deadline).await;
     }
@@ -125,7 +130,9 @@ pub(super) fn blocking_time(request: Request<'_>) -> Duration {
 fn require_data(reply: Value) -> Result<Value> {
     let replies = reply.as_sequence().unwrap_or(std::slice::from_ref(&reply));
     match replies.last() {
-        Some(Value::ServerError(error)) if ["LOADING", "MASTERDOWN"].contains(&error.code()) => Err(Error::Unavailable(error.to_string())),
+        Some(Value::ServerError(error)) if ["LOADING", "MASTERDOWN"].contains(&error.code()) => {
+            Err(Error::Unavailable(error.to_string()))
+        }
         _ => Ok(reply),
     }
 }

@@ -32,7 +32,9 @@ impl Stream for Subscription {
 
     fn poll_next(mut self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if self.has_overflowed.swap(false, Relaxed) {
-            return Poll::Ready(Some(Err(Error::Unavailable(format!("messages were dropped, since {BACKLOG} were unread")))));
+            return Poll::Ready(Some(Err(Error::Unavailable(format!(
+                "messages were dropped, since {BACKLOG} were unread"
+            )))));
         }
         self.messages.poll_recv(context)
     }
@@ -67,7 +69,8 @@ impl Handle {
         let (sender, messages) = mpsc::channel(BACKLOG);
         let has_overflowed = Arc::new(AtomicBool::new(false));
         let commands = names.iter().map(|name| redis::cmd(verb).arg(name).take()).collect();
-        let mut listener = Listener { handle: self, commands, sender, has_overflowed: has_overflowed.clone(), ears: Vec::new() };
+        let mut listener =
+            Listener { handle: self, commands, sender, has_overflowed: has_overflowed.clone(), ears: Vec::new() };
         listener.align().await?;
         Ok(Subscription { messages, has_overflowed, task: tokio::spawn(listener.run()).abort_handle() })
     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 /// The position of a command's timeout, and how many of its units make a second.
 pub(super) fn timeout_position(upper_name: &[u8], command: &Cmd) -> Option<(usize, f64)> {
     match upper_name {
-        b"BLPOP" | b"BRPOP" | b"BZPOPMIN" | b"BZPOPMAX" | b"BRPOPLPUSH" | b"BLMOVE" => Some((arguments(command).len() - 1, 1.0)),
+        b"BLPOP" | b"BRPOP" | b"BZPOPMIN" | b"BZPOPMAX" | b"BRPOPLPUSH" | b"BLMOVE" => {
+            Some((arguments(command).len() - 1, 1.0))
+        }
         b"BLMPOP" | b"BZMPOP" => Some((1, 1.0)),
         b"XREAD" | b"XREADGROUP" => Some((stream_option(command, "BLOCK")? + 1, 1000.0)),
         b"WAIT" | b"WAITAOF" => Some((arguments(command).len() - 1, 1000.0)),
@@ -23,7 +25,13 @@ fn stream_option(command: &Cmd, option: &str) -> Option<usize> {
         if is(option) || is("STREAMS") {
             return is(option).then_some(position);
         }
-        position += if is("GROUP") { 3 } else if is("NOACK") { 1 } else { 2 };
+        position += if is("GROUP") {
+            3
+        } else if is("NOACK") {
+            1
+        } else {
+            2
+        };
     }
     None
 }
@@ -46,7 +54,9 @@ pub(crate) fn with_timeout(command: &Cmd, timeout: Duration) -> Cmd {
 
 /// The streams that an `XREAD` reads from `$`, each with the position of its `$`.
 pub(crate) fn streams_read_from_end(command: &Cmd) -> Vec<(&[u8], usize)> {
-    let Some(streams) = stream_option(command, "STREAMS").filter(|_| has_word(command, 0, "XREAD")) else { return Vec::new() };
+    let Some(streams) = stream_option(command, "STREAMS").filter(|_| has_word(command, 0, "XREAD")) else {
+        return Vec::new();
+    };
     let first_id = streams + 1 + (arguments(command).len() - streams - 1) / 2;
     let keys = arguments(command).skip(streams + 1).zip(first_id..).zip(arguments(command).skip(first_id));
     keys.filter(|(_, id)| *id == b"$").map(|(key, _)| key).collect()

@@ -74,8 +74,16 @@ pub(crate) fn classify(command: &Cmd) -> Result<Class> {
             "use the handle's subscribe() or psubscribe()"
         }
         b"AUTH" | b"HELLO" => "set \"username\" and \"password_env\" in the topology",
-        b"MONITOR" | b"RESET" | b"QUIT" | b"SYNC" | b"PSYNC" | b"REPLCONF" | b"READONLY" | b"READWRITE" | b"ASKING" => OWN_CONNECTION,
-        b"CLIENT" if has_subcommand(&["REPLY", "SETNAME", "SETINFO", "TRACKING", "CACHING", "NO-EVICT", "NO-TOUCH", "CAPA"]) => OWN_CONNECTION,
+        b"MONITOR" | b"RESET" | b"QUIT" | b"SYNC" | b"PSYNC" | b"REPLCONF" | b"READONLY" | b"READWRITE" | b"ASKING" => {
+            OWN_CONNECTION
+        }
+        b"CLIENT"
+            if has_subcommand(&[
+                "REPLY", "SETNAME", "SETINFO", "TRACKING", "CACHING", "NO-EVICT", "NO-TOUCH", "CAPA",
+            ]) =>
+        {
+            OWN_CONNECTION
+        }
         b"SCRIPT" if has_subcommand(&["DEBUG"]) => OWN_CONNECTION,
         b"WATCH" => return Ok(Class::Watch),
         b"UNWATCH" => return Ok(Class::Unwatch),

@@ -31,7 +31,8 @@ impl CommandTable {
         });
         let (Some(mut fields),): (Option<Vec<Value>>,) = reply? else { return Ok(Spec::default()) };
         fields.truncate(6);
-        let (_, _, flags, first, last, step): (Value, Value, Vec<String>, usize, isize, usize) = parse(Value::Array(fields))?;
+        let (_, _, flags, first, last, step): (Value, Value, Vec<String>, usize, isize, usize) =
+            parse(Value::Array(fields))?;
         let has = |flag: &str| flags.iter().any(|given| given == flag);
         let fixed_keys = (first > 0 && step > 0 && !has("movablekeys")).then_some((first, last, step));
         let spec = Spec { is_read_only: has("readonly"), is_write: has("write"), fixed_keys };

@@ -38,7 +38,8 @@ impl Guard {
 
     /// The phase, given a head just read on this connection, or `None` if the record has gone.
     pub async fn phase(&self, connection: &Connection, head: &[u8]) -> Result<Option<Phase>> {
-        let known = self.seen.lock().expect("no holder panics").as_ref().filter(|(seen, _)| seen == head).map(|seen| seen.1);
+        let known =
+            self.seen.lock().expect("no holder panics").as_ref().filter(|(seen, _)| seen == head).map(|seen| seen.1);
         match known {
             Some(phase) => Ok(Some(phase)),
             None => Ok(self.read(connection).await?.map(|(_, phase)| phase)),

@@ -35,9 +35,9 @@ pub enum Phase {
 /// What a primary stores about its data.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    version: u32,
+    pub(crate) version: u32,
     /// New with every write.
-    revision: String,
+    pub(crate) revision: String,
     pub(crate) shard: String,
     pub(crate) placement: Placement,
     /// Where each shard was last seen, so that its peers can vouch for one that has lost its record.
@@ -113,7 +113,9 @@ impl Record {
         };
         match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.version {
             VERSION => serde_json::from_slice(bytes).map_err(damaged),
-            version => Err(Error::Placement(format!("the placement record has version {version}; upgrade shardwise to read it"))),
+            version => Err(Error::Placement(format!(
+                "the placement record has version {version}; upgrade shardwise to read it"
+            ))),
         }
     }
 
@@ -178,7 +180,9 @@ impl Record {
     fn mismatch(&self, deployment: &Deployment, name: &str, expected: &Placement) -> Error {
         let remedy = match deployment.topology.is_disposable() {
             true => "run `shardwise adopt` to purge the cache and switch to it",
-            false => "use the topology that the data follows, and change it with `shardwise plan` and `shardwise migrate`",
+            false => {
+                "use the topology that the data follows, and change it with `shardwise plan` and `shardwise migrate`"
+            }
         };
         let mut expected = expected.to_string();
         if expected == self.placement.to_string() {

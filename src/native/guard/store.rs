@@ -22,7 +22,8 @@ pub(crate) async fn read(connection: &Connection) -> Result<(Option<Record>, Vec
 
 pub(crate) async fn read_holding(connection: &Connection) -> Result<Holding> {
     // Counting first means that keys written just after a first use are never seen without their record.
-    let mut replies = connection.replies(redis::pipe().cmd("DBSIZE").get(RECORD_KEY)).await.map_err(Error::before_sending)?;
+    let mut replies =
+        connection.replies(redis::pipe().cmd("DBSIZE").get(RECORD_KEY)).await.map_err(Error::before_sending)?;
     let (record, _) = decode(connection, parse(replies.pop().unwrap_or_default()))?;
     let keys = parse::<u64>(replies.pop().unwrap_or_default()).ok();
     Ok(Holding { keys: keys.map(|keys| keys.saturating_sub(record.is_some().into())), record })
@@ -37,9 +38,9 @@ fn decode(connection: &Connection, reply: Result<Option<Vec<u8>>>) -> Result<(Op
             bytes.truncate(HEAD_BYTES);
             Ok((Some(record), bytes))
         }
-        Err(error) if error.is_reply("NOPERM") => {
-            Err(Error::Config(format!("the user may not read the placement record on {server}; allow GET and GETRANGE on {RECORD_KEY}")))
-        }
+        Err(error) if error.is_reply("NOPERM") => Err(Error::Config(format!(
+            "the user may not read the placement record on {server}; allow GET and GETRANGE on {RECORD_KEY}"
+        ))),
         Err(Error::Redis(error)) => Err(Error::Unavailable(format!("{server} cannot serve: {error}"))),
         Err(error) => Err(error.before_sending()),
     }

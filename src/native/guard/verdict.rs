@@ -34,8 +34,14 @@ impl Verdict {
 }
 
 /// `holdings` has an entry for every shard. `verified` says that this very connection has seen a matching record.
-pub(crate) fn judge_unmarked(deployment: &Deployment, shard: &Shard, holdings: &[Result<Holding>], verified: bool) -> Result<Verdict> {
-    let peers = || deployment.topology.all_shards().iter().zip(holdings).filter(|(peer, _)| peer.index() != shard.index());
+pub(crate) fn judge_unmarked(
+    deployment: &Deployment,
+    shard: &Shard,
+    holdings: &[Result<Holding>],
+    verified: bool,
+) -> Result<Verdict> {
+    let peers =
+        || deployment.topology.all_shards().iter().zip(holdings).filter(|(peer, _)| peer.index() != shard.index());
     let mut marked = Vec::new();
     for (peer, holding) in peers() {
         match holding {
@@ -67,14 +73,21 @@ pub(crate) fn judge_unmarked(deployment: &Deployment, shard: &Shard, holdings: &
     if let Some(migration) = record.migration.as_mut().filter(|migration| migration.phase == Phase::Committed) {
         if marked.len() < peers().count() {
             let name = shard.name();
-            return Err(Error::Placement(format!("shard {name} lost its placement record in a migration, and rebuilding it needs every peer")));
+            return Err(Error::Placement(format!(
+                "shard {name} lost its placement record in a migration, and rebuilding it needs every peer"
+            )));
         }
         migration.phase = Phase::Moving;
     }
     Ok(Verdict::Restore(Box::new(record)))
 }
 
-fn judge_without_records(deployment: &Deployment, shard: &Shard, holdings: &[Result<Holding>], verified: bool) -> Result<Verdict> {
+fn judge_without_records(
+    deployment: &Deployment,
+    shard: &Shard,
+    holdings: &[Result<Holding>],
+    verified: bool,
+) -> Result<Verdict> {
     let topology = &deployment.topology;
     if verified && topology.previous().is_none() {
         return Ok(Verdict::Restore(Box::new(Record::new(deployment, shard.name(), topology.placement()))));

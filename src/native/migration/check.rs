@@ -56,7 +56,13 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     for ((shard, primary), run) in topology.all_shards().iter().zip(&ledger.primaries).zip(&ledger.runs) {
         let memory = Memory::of(primary).await?;
         let (shard, version) = (shard.name().to_owned(), primary.info("server").await?.version());
-        servers.push(ServerReport { shard, version, durable: run.durable, memory_bytes: memory.used, memory_limit_bytes: memory.limit });
+        servers.push(ServerReport {
+            shard,
+            version,
+            durable: run.durable,
+            memory_bytes: memory.used,
+            memory_limit_bytes: memory.limit,
+        });
         memories.push(memory);
     }
     let resumed = |records: &super::ledger::Records| {
@@ -124,7 +130,9 @@ async fn incompatibility(source: &Connection, target: &Connection) -> Result<Opt
             Err(error) if error.is_reply("OOM") => {}
             Err(Error::Redis(error)) => {
                 let (source, target) = (source.info("server").await?.version(), target.info("server").await?.version());
-                return Ok(Some(format!("{to} ({target}) cannot restore keys from {from} ({source}); check their versions: {error}")));
+                return Ok(Some(format!(
+                    "{to} ({target}) cannot restore keys from {from} ({source}); check their versions: {error}"
+                )));
             }
             result => result?,
         }
@@ -132,10 +140,14 @@ async fn incompatibility(source: &Connection, target: &Connection) -> Result<Opt
     let started = Instant::now();
     let apart_ms = clock_ms(source).await?.abs_diff(clock_ms(target).await?);
     if apart_ms > CLOCK_TOLERANCE_MS + started.elapsed().as_millis() as u64 {
-        return Ok(Some(format!("the clocks of {from} and {to} are {apart_ms} ms apart, which would shift the expiry of moved keys")));
+        return Ok(Some(format!(
+            "the clocks of {from} and {to} are {apart_ms} ms apart, which would shift the expiry of moved keys"
+        )));
     }
-    let missing: Vec<_> = function_libraries(source).await.difference(&function_libraries(target).await).cloned().collect();
-    Ok((!missing.is_empty()).then(|| format!("{to} lacks function libraries that {from} has; load {}", missing.join(", "))))
+    let missing: Vec<_> =
+        function_libraries(source).await.difference(&function_libraries(target).await).cloned().collect();
+    Ok((!missing.is_empty())
+        .then(|| format!("{to} lacks function libraries that {from} has; load {}", missing.join(", "))))
 }
 
 async fn clock_ms(server: &Connection) -> Result<u64> {

@@ -16,7 +16,8 @@ const NAMED_IN_A_MESSAGE: usize = 20;
 /// A message that lists the connections to the previous shards that do not know of the migration, if there are any.
 pub(super) async fn unaware(deployment: &Deployment, options: &Options) -> Result<Option<String>> {
     let topology = &deployment.topology;
-    let shards = topology.previous().into_iter().flat_map(|previous| previous.names()).filter_map(|name| topology.shard(name));
+    let shards =
+        topology.previous().into_iter().flat_map(|previous| previous.names()).filter_map(|name| topology.shard(name));
     let found = concurrently(shards.map(|shard| unaware_of_shard(deployment, shard, options))).await;
     let found = found.into_iter().collect::<Result<Vec<_>>>()?.concat();
     let lines: String = found.iter().take(NAMED_IN_A_MESSAGE).map(|line| format!("\n  {line}")).collect();
@@ -37,7 +38,12 @@ async fn unaware_of_shard(deployment: &Deployment, shard: &Shard, options: &Opti
         let server = deployment.connect_admin(shard, &address).await?;
         let list = async || {
             let text: String = server.query(redis::cmd("CLIENT").arg("LIST")).await?;
-            Ok::<_, crate::native::Error>(suspects(&text, shard, &deployment.client_name(), &options.allowed_connections))
+            Ok::<_, crate::native::Error>(suspects(
+                &text,
+                shard,
+                &deployment.client_name(),
+                &options.allowed_connections,
+            ))
         };
         let mut culprits = list().await?;
         for _ in 1..LISTINGS {
@@ -55,13 +61,17 @@ async fn unaware_of_shard(deployment: &Deployment, shard: &Shard, options: &Opti
 /// The connections in a reply to `CLIENT LIST` that could use the shard's keys the old way, by id.
 fn suspects(list: &str, shard: &Shard, aware_name: &str, allowed: &[String]) -> BTreeMap<String, String> {
     let suspect = |line: &str| {
-        let field = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default();
+        let field = |name: &str| {
+            line.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+        };
         let (name, address, user) = (field("name"), field("addr"), field("user"));
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
         let is_elsewhere = field("db") != shard.settings().database.to_string();
         let is_replication = field("flags").contains(['S', 'M']) && !field("flags").contains('O');
         let is_known = [aware_name, ADMIN_NAME].contains(&name) || name.starts_with("sentinel-");
-        let is_allowed = allowed.iter().any(|allowed| !allowed.is_empty() && [name, address, host, user].contains(&allowed.as_str()));
+        let is_allowed = allowed
+            .iter()
+            .any(|allowed| !allowed.is_empty() && [name, address, host, user].contains(&allowed.as_str()));
         let description = format!("from {address}, name {name:?}, user {user:?}, last command {}", field("cmd"));
         (!is_elsewhere && !is_replication && !is_known && !is_allowed).then(|| (field("id").to_owned(), description))
     };

@@ -34,7 +34,9 @@ impl Records {
     }
 
     fn commitment(&self) -> Option<&Migration> {
-        self.0.iter().find_map(|(record, phase)| record.as_ref()?.migration.as_ref().filter(|_| *phase >= Phase::Committed))
+        self.0
+            .iter()
+            .find_map(|(record, phase)| record.as_ref()?.migration.as_ref().filter(|_| *phase >= Phase::Committed))
     }
 }
 
@@ -63,7 +65,9 @@ impl Ledger {
                 guard::mark(&self.deployment, self.deployment.shard(index), false).await?;
             }
         }
-        Err(Error::Placement("a placement record is lost as fast as it is written; is a server evicting keys?".to_owned()))
+        Err(Error::Placement(
+            "a placement record is lost as fast as it is written; is a server evicting keys?".to_owned(),
+        ))
     }
 
     async fn read_noting_lost(&self) -> Result<(Records, Vec<usize>)> {
@@ -88,7 +92,9 @@ impl Ledger {
     /// Brings the shards that are behind up to a phase. It stops at a record that has changed since it was watched.
     pub async fn advance(&self, records: &Records, next: Phase, pinned_to: Option<&str>) -> Result<()> {
         let (deployment, topology) = (&self.deployment, &self.deployment.topology);
-        let (Some(id), Some(previous)) = (&deployment.migration_id, topology.previous()) else { unreachable!("the topology is moving") };
+        let (Some(id), Some(previous)) = (&deployment.migration_id, topology.previous()) else {
+            unreachable!("the topology is moving")
+        };
         let runs: BTreeMap<_, _> = match records.commitment() {
             Some(commitment) => commitment.runs.clone(),
             None => topology.all_shards().iter().map(|shard| shard.name().to_owned()).zip(self.runs.clone()).collect(),
@@ -117,8 +123,14 @@ impl Ledger {
                 return Err(Error::Refused(format!("the migration is committed, and cannot be cancelled; {advice}")));
             }
             for index in self.write_order().filter(|&index| records.0[index].1 == Phase::Fenced) {
-                let record = records.0[index].0.clone().filter(|_| !is_joining(&self.deployment, self.deployment.shard(index)));
-                if !store::replace(&self.primaries[index], record.map(|record| Record { migration: None, ..record }).as_ref()).await? {
+                let record =
+                    records.0[index].0.clone().filter(|_| !is_joining(&self.deployment, self.deployment.shard(index)));
+                if !store::replace(
+                    &self.primaries[index],
+                    record.map(|record| Record { migration: None, ..record }).as_ref(),
+                )
+                .await?
+                {
                     continue 'again;
                 }
             }
@@ -138,7 +150,9 @@ impl Ledger {
         let Some(commitment) = records.commitment() else { return Vec::new() };
         let problem = |(shard, now): (&crate::Shard, &Run)| {
             let (name, then) = (shard.name(), commitment.runs.get(shard.name())?);
-            let is_safe = then.run_id == now.run_id || then.durable && now.durable || options.accepted_restarts.iter().any(|accepted| accepted == name);
+            let is_safe = then.run_id == now.run_id
+                || then.durable && now.durable
+                || options.accepted_restarts.iter().any(|accepted| accepted == name);
             (!is_safe).then(|| {
                 format!(
                     "shard {name} has restarted or failed over during the migration without `appendfsync always`, so it may have \
@@ -165,7 +179,11 @@ impl Ledger {
 async fn current_run(primary: &Connection) -> Result<Run> {
     let run_id = primary.info("server").await?.text("run_id");
     // Hosted servers often hide their settings, and then promise nothing.
-    let settings: HashMap<String, String> = primary.query(redis::cmd("CONFIG").arg("GET").arg("*append*")).await.unwrap_or_default();
+    let settings: HashMap<String, String> =
+        primary.query(redis::cmd("CONFIG").arg("GET").arg("*append*")).await.unwrap_or_default();
     let is = |name: &str, value: &str| settings.get(name).is_some_and(|given| given == value);
-    Ok(Run { run_id, durable: is("appendonly", "yes") && is("appendfsync", "always") && is("no-appendfsync-on-rewrite", "no") })
+    Ok(Run {
+        run_id,
+        durable: is("appendonly", "yes") && is("appendfsync", "always") && is("no-appendfsync-on-rewrite", "no"),
+    })
 }

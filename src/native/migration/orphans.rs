@@ -30,19 +30,25 @@ pub(super) async fn save_and_delete(deployment: &Arc<Deployment>, path: &Path) -
             // Once another migrator commits, keys arrive here rightly. Watching the record keeps those from being deleted.
             store::watch(&server).await?;
             let has_begun = guard.read(&server).await?.is_some_and(|(_, phase)| phase >= Phase::Committed);
-            let is_orphan = |key: &&[u8]| Standing::of(topology, &topology.rules().owner(key), shard.index(), has_begun) == Standing::Misplaced;
+            let is_orphan = |key: &&[u8]| {
+                Standing::of(topology, &topology.rules().owner(key), shard.index(), has_begun) == Standing::Misplaced
+            };
             let orphans: Vec<&[u8]> = page.iter().map(Vec::as_slice).filter(is_orphan).collect();
             if orphans.is_empty() {
                 continue;
             }
             for keys in orphans.chunks(KEYS_AT_ONCE) {
                 let mut commands = Vec::new();
-                dump(&server, keys).await?.iter().for_each(|dump| dump.restore_command().write_packed_command(&mut commands));
+                dump(&server, keys)
+                    .await?
+                    .iter()
+                    .for_each(|dump| dump.restore_command().write_packed_command(&mut commands));
                 file.write_all(&commands).map_err(unwritable)?;
             }
             file.sync_all().map_err(unwritable)?;
             let count: Option<(u64,)> = server.query_all(redis::pipe().atomic().unlink(&orphans)).await?;
-            deleted += count.ok_or_else(|| Error::Refused("another migrator has begun; run this one again".to_owned()))?.0;
+            deleted +=
+                count.ok_or_else(|| Error::Refused("another migrator has begun; run this one again".to_owned()))?.0;
         }
     }
     Ok(deleted)

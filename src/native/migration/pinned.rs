@@ -10,12 +10,21 @@ use crate::native::{Error, Result};
 use std::collections::HashMap;
 
 pub(super) fn needs_destination(shard: &str) -> String {
-    format!("shard {shard} is being removed, and holds pinned keys; name the shard that takes them with --pinned-to SHARD")
+    format!(
+        "shard {shard} is being removed, and holds pinned keys; name the shard that takes them with --pinned-to SHARD"
+    )
 }
 
-pub(super) async fn problems(topology: &Topology, primaries: &[Connection], census: &Census, destination: Option<&str>) -> Result<Vec<String>> {
+pub(super) async fn problems(
+    topology: &Topology,
+    primaries: &[Connection],
+    census: &Census,
+    destination: Option<&str>,
+) -> Result<Vec<String>> {
     let (mut problems, mut taken) = (Vec::new(), HashMap::new());
-    for (shard, source) in census.shards.iter().zip(primaries).skip(topology.shards().len()).filter(|(shard, _)| shard.pinned > 0) {
+    for (shard, source) in
+        census.shards.iter().zip(primaries).skip(topology.shards().len()).filter(|(shard, _)| shard.pinned > 0)
+    {
         let Some(destination) = destination.and_then(|name| topology.shard(name)) else {
             problems.push(needs_destination(&shard.shard));
             continue;
@@ -36,7 +45,12 @@ pub(super) async fn problems(topology: &Topology, primaries: &[Connection], cens
 }
 
 /// An id's key on both sides is always two equal copies, but a pinned one may have been written on each.
-pub(super) async fn require_no_clash(source: &Connection, target: &Connection, key: &[u8], destination: &str) -> Result<()> {
+pub(super) async fn require_no_clash(
+    source: &Connection,
+    target: &Connection,
+    key: &[u8],
+    destination: &str,
+) -> Result<()> {
     let dump = redis::cmd("DUMP").arg(key).take();
     match (source.query::<Option<Vec<u8>>>(&dump).await?, target.query::<Option<Vec<u8>>>(&dump).await?) {
         (Some(leaving), Some(there)) if leaving != there => Err(Error::Refused(clash(key, destination))),
@@ -45,5 +59,8 @@ pub(super) async fn require_no_clash(source: &Connection, target: &Connection, k
 }
 
 fn clash(key: &[u8], destination: &str) -> String {
-    format!("the pinned key {} would clash with another of that name on shard {destination}; rename or delete one", show_key(key))
+    format!(
+        "the pinned key {} would clash with another of that name on shard {destination}; rename or delete one",
+        show_key(key)
+    )
 }

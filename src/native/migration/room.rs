@@ -16,7 +16,8 @@ pub(super) struct Memory {
 impl Memory {
     pub async fn of(server: &Connection) -> Result<Self> {
         let info = server.info("memory").await?;
-        let limit = Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
+        let limit =
+            Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
         Ok(Self { used: info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict")), limit })
     }
 

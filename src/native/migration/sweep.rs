@@ -76,7 +76,14 @@ impl<'a> Sweep<'a> {
         // Under a rate limit, at least ten handoffs a second keep the load even.
         let per_tenth = migration.options.keys_per_second.map_or(usize::MAX, |rate| rate.get() as usize / 10);
         let keys_per_handoff = per_tenth.clamp(1, KEYS_PER_HANDOFF);
-        Self { migration, listener, small_key_bytes, keys_per_handoff, moved: AtomicU64::new(0), next_turn: Mutex::new(Instant::now()) }
+        Self {
+            migration,
+            listener,
+            small_key_bytes,
+            keys_per_handoff,
+            moved: AtomicU64::new(0),
+            next_turn: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn moved(&self) -> u64 {
@@ -91,7 +98,9 @@ impl<'a> Sweep<'a> {
         loop {
             let pass = self.pass(Step::Verifying, (0..topology.all_shards().len()).collect(), pinned_to).await?;
             let strays = pass.strays.into_inner().expect("no holder panics");
-            if let Some(problem) = unmatched_problem(&strays.unmatched.finish()).or(misplaced_problem(&strays.misplaced.finish())) {
+            if let Some(problem) =
+                unmatched_problem(&strays.unmatched.finish()).or(misplaced_problem(&strays.misplaced.finish()))
+            {
                 return Err(Error::Refused(problem));
             }
             if pass.found.into_inner() == 0 {
@@ -106,7 +115,10 @@ impl<'a> Sweep<'a> {
             total += count_keys([&self.open(shard).await?.connection]).await?;
         }
         let pass = Pass { step, pinned_to, total, scanned: 0.into(), found: 0.into(), strays: Mutex::default() };
-        stream::iter(shards).map(Ok).try_for_each_concurrent(SHARDS_AT_ONCE, |shard| self.sweep_shard(&pass, shard)).await?;
+        stream::iter(shards)
+            .map(Ok)
+            .try_for_each_concurrent(SHARDS_AT_ONCE, |shard| self.sweep_shard(&pass, shard))
+            .await?;
         Ok(pass)
     }
 
@@ -128,7 +140,8 @@ impl<'a> Sweep<'a> {
                 pass.found.fetch_add(1, Relaxed);
                 if is_pinned {
                     let port = self.port(&mut targets, target).await?;
-                    pinned::require_no_clash(&source.connection, &port.connection, &key, port.guard.shard().name()).await?;
+                    pinned::require_no_clash(&source.connection, &port.connection, &key, port.guard.shard().name())
+                        .await?;
                     self.move_keys(&source, port, &[key], None).await?;
                     continue;
                 }
@@ -175,7 +188,13 @@ impl<'a> Sweep<'a> {
     }
 
     /// Moves keys in handoffs of bounded size, so that a big key goes alone and memory stays flat.
-    async fn move_keys(&self, source: &Port, target: &mut Port, keys: &[Vec<u8>], size_of_each: Option<u64>) -> Result<()> {
+    async fn move_keys(
+        &self,
+        source: &Port,
+        target: &mut Port,
+        keys: &[Vec<u8>],
+        size_of_each: Option<u64>,
+    ) -> Result<()> {
         self.wait_for_turn(keys.len()).await;
         let sizes = match size_of_each {
             Some(bytes) => vec![bytes; keys.len()],
@@ -206,6 +225,11 @@ impl<'a> Sweep<'a> {
     }
 
     fn report(&self, pass: &Pass<'_>) {
-        (self.listener)(Event::Progress { step: pass.step, scanned: pass.scanned.load(Relaxed), total: pass.total, moved: self.moved() });
+        (self.listener)(Event::Progress {
+            step: pass.step,
+            scanned: pass.scanned.load(Relaxed),
+            total: pass.total,
+            moved: self.moved(),
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! One multiplexed connection. It never reconnects and never sends anything twice.
 
-use super::{Deadline, Info};
 use super::dial::{self, Dialer};
+use super::{Deadline, Info};
 use crate::Shard;
 use crate::native::{Error, Result};
 use crate::topology::Address;
@@ -55,7 +55,8 @@ impl Connection {
         pushes: Option<Arc<dyn AsyncPushSender>>,
     ) -> Result<Self> {
         let server = format!("shard {} at {address}", shard.name());
-        let unreachable = |cause: &dyn std::fmt::Display| Error::Unavailable(format!("cannot connect to {server}: {cause}"));
+        let unreachable =
+            |cause: &dyn std::fmt::Display| Error::Unavailable(format!("cannot connect to {server}: {cause}"));
         let mut login = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
         if let Some(username) = &address.credentials().username {
             login = login.set_username(username);
@@ -74,13 +75,20 @@ impl Connection {
         let open = async {
             let socket = dialer.dial(shard, address).await?.map_err(|error| unreachable(&error))?;
             let (multiplexed, driver) =
-                MultiplexedConnection::new_with_config(&login, socket, config).await.map_err(|error| match error.kind() {
-                    redis::ErrorKind::AuthenticationFailed => unreachable(&"authentication failed; check the user and password"),
-                    _ => unreachable(&error),
+                MultiplexedConnection::new_with_config(&login, socket, config).await.map_err(|error| {
+                    match error.kind() {
+                        redis::ErrorKind::AuthenticationFailed => {
+                            unreachable(&"authentication failed; check the user and password")
+                        }
+                        _ => unreachable(&error),
+                    }
                 })?;
-            let connection = Self { multiplexed, driver: tokio::spawn(driver).abort_handle(), server: server.clone(), timeout };
+            let connection =
+                Self { multiplexed, driver: tokio::spawn(driver).abort_handle(), server: server.clone(), timeout };
             match connection.rename(name).await {
-                Err(error) if error.is_reply("NOAUTH") => Err(unreachable(&"authentication is required; set \"password_env\"")),
+                Err(error) if error.is_reply("NOAUTH") => {
+                    Err(unreachable(&"authentication is required; set \"password_env\""))
+                }
                 // A user who may not set a name still works. A migration then counts it as unaware, which is safe.
                 Ok(()) | Err(Error::Redis(_)) => Ok(connection),
                 Err(error) => Err(error.before_sending()),
@@ -106,17 +114,23 @@ impl Connection {
         let reply = deadline.limit(async {
             match request {
                 Request::Command(command) => connection.send_packed_command(command).await,
-                Request::Pipeline(pipeline) if pipeline.is_transaction() => {
-                    Ok(connection.send_packed_commands(pipeline, pipeline.len() + 1, 1).await?.pop().unwrap_or_default())
-                }
+                Request::Pipeline(pipeline) if pipeline.is_transaction() => Ok(connection
+                    .send_packed_commands(pipeline, pipeline.len() + 1, 1)
+                    .await?
+                    .pop()
+                    .unwrap_or_default()),
                 Request::Pipeline(pipeline) if pipeline.is_empty() => Ok(Value::Array(Vec::new())),
-                Request::Pipeline(pipeline) => connection.send_packed_commands(pipeline, 0, pipeline.len()).await.map(Value::Array),
+                Request::Pipeline(pipeline) => {
+                    connection.send_packed_commands(pipeline, 0, pipeline.len()).await.map(Value::Array)
+                }
             }
         });
         match reply.await {
             Some(Ok(value)) => Ok(value),
             Some(Err(error)) if matches!(error.kind(), redis::ErrorKind::Server(_)) => Err(Error::Redis(error)),
-            Some(Err(error)) => Err(Error::outcome_unknown(format_args!("lost the connection to {} ({error})", self.server))),
+            Some(Err(error)) => {
+                Err(Error::outcome_unknown(format_args!("lost the connection to {} ({error})", self.server)))
+            }
             None => Err(Error::outcome_unknown(format_args!("{} did not answer in time", self.server))),
         }
     }
@@ -131,7 +145,11 @@ impl Connection {
 
     /// One reply for each command, error replies among them.
     pub async fn replies(&self, pipeline: &Pipeline) -> Result<Vec<Value>> {
-        Ok(self.send(Request::Pipeline(pipeline), Deadline::after(self.timeout)).await?.into_sequence().unwrap_or_default())
+        Ok(self
+            .send(Request::Pipeline(pipeline), Deadline::after(self.timeout))
+            .await?
+            .into_sequence()
+            .unwrap_or_default())
     }
 
     pub async fn info(&self, section: &str) -> Result<Info> {

@@ -13,7 +13,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 /// Looks up a host and port in place of the system's resolver. It is asked again for every new connection.
-pub type Resolver = Arc<dyn Fn(&str, u16) -> futures_util::future::BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
+pub type Resolver =
+    Arc<dyn Fn(&str, u16) -> futures_util::future::BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
@@ -89,7 +90,8 @@ fn tls_connector(ca_file: Option<&str>) -> Result<TlsConnector, Box<dyn std::err
     // Naming the provider leaves the choice of a process-wide one to the application.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
     let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Ok(Arc::new(config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth()).into())
+    Ok(Arc::new(config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
+        .into())
 }
 
 pub(super) fn password(shard: &Shard, credentials: &Credentials) -> Result<Option<String>> {
@@ -98,7 +100,10 @@ pub(super) fn password(shard: &Shard, credentials: &Credentials) -> Result<Optio
         None => Ok(credentials.username.as_ref().map(|_| String::new())),
         Some(Password::Text(text)) => Ok(Some(text.expose().to_owned())),
         Some(Password::Env(name)) => std::env::var(name).map(Some).map_err(|_| {
-            Error::Config(format!("shard {} takes a password from the environment variable {name}, which is not set", shard.name()))
+            Error::Config(format!(
+                "shard {} takes a password from the environment variable {name}, which is not set",
+                shard.name()
+            ))
         }),
     }
 }

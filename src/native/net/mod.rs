@@ -37,7 +37,8 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     pub fn new(topology: Topology, resolver: Option<Resolver>) -> Arc<Self> {
-        let migration_id = topology.previous().map(|previous| crate::topology::digest(&(previous, topology.placement())));
+        let migration_id =
+            topology.previous().map(|previous| crate::topology::digest(&(previous, topology.placement())));
         let sentinels = topology.all_shards().iter().map(|_| Sentinels::default()).collect();
         Arc::new(Self { topology, migration_id, dialer: Dialer::new(resolver), sentinels })
     }
@@ -71,14 +72,20 @@ impl Deployment {
     }
 
     /// A client's connection to one of a shard's servers. With `pushes` it speaks RESP3, and can subscribe.
-    pub async fn connect(&self, shard: &Shard, address: &Address, pushes: Option<Arc<dyn AsyncPushSender>>) -> Result<Connection> {
+    pub async fn connect(
+        &self,
+        shard: &Shard,
+        address: &Address,
+        pushes: Option<Arc<dyn AsyncPushSender>>,
+    ) -> Result<Connection> {
         let (database, timeout) = (shard.settings().database, patience(shard));
         Connection::open(&self.dialer, shard, address, database, &self.client_name(), timeout, pushes).await
     }
 
     /// A tool's connection to one of a shard's servers.
     pub async fn connect_admin(&self, shard: &Shard, address: &Address) -> Result<Connection> {
-        Connection::open(&self.dialer, shard, address, shard.settings().database, ADMIN_NAME, patience(shard), None).await
+        Connection::open(&self.dialer, shard, address, shard.settings().database, ADMIN_NAME, patience(shard), None)
+            .await
     }
 
     /// A tool's connection to a shard's primary.

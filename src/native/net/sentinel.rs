@@ -22,11 +22,15 @@ impl Sentinels {
     pub async fn replicas(&self, dialer: &Dialer, shard: &Shard) -> Result<Vec<Address>> {
         let replicas: Vec<HashMap<String, String>> = self.ask(dialer, shard, "REPLICAS").await?;
         let up = replicas.iter().filter(|replica| replica.get("flags").is_some_and(|flags| !flags.contains("_down")));
-        Ok(up.filter_map(|replica| Some(address(shard, replica.get("ip")?, replica.get("port")?.parse().ok()?))).collect())
+        Ok(up
+            .filter_map(|replica| Some(address(shard, replica.get("ip")?, replica.get("port")?.parse().ok()?)))
+            .collect())
     }
 
     async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
-        let Servers::Sentinel { sentinels, master_name } = shard.servers() else { unreachable!("the shard has Sentinels") };
+        let Servers::Sentinel { sentinels, master_name } = shard.servers() else {
+            unreachable!("the shard has Sentinels")
+        };
         // A silent Sentinel must leave time for the others.
         let timeout = patience(shard) / sentinels.len() as u32;
         let command = redis::cmd("SENTINEL").arg(question).arg(master_name).take();
@@ -39,7 +43,8 @@ impl Sentinels {
                     None => connect(dialer, shard, &sentinels[*position], timeout).await?,
                 };
                 let answer = connection.query::<Option<T>>(&command).await?;
-                let answer = answer.ok_or_else(|| Error::Config(format!("{} does not monitor it", sentinels[*position])))?;
+                let answer =
+                    answer.ok_or_else(|| Error::Config(format!("{} does not monitor it", sentinels[*position])))?;
                 *kept = Some(connection);
                 Ok::<T, Error>(answer)
             };
@@ -50,16 +55,25 @@ impl Sentinels {
             *position = (*position + 1) % sentinels.len();
         }
         let failures = failures.join("; ");
-        Err(Error::Unavailable(format!("no Sentinel of shard {} names master {master_name:?}: {failures}", shard.name())))
+        Err(Error::Unavailable(format!(
+            "no Sentinel of shard {} names master {master_name:?}: {failures}",
+            shard.name()
+        )))
     }
 }
 
-pub(super) async fn connect(dialer: &Dialer, shard: &Shard, sentinel: &Address, timeout: Duration) -> Result<Connection> {
+pub(super) async fn connect(
+    dialer: &Dialer,
+    shard: &Shard,
+    sentinel: &Address,
+    timeout: Duration,
+) -> Result<Connection> {
     Connection::open(dialer, shard, sentinel, 0, ADMIN_NAME, timeout, None).await
 }
 
 /// Sentinels reached over TLS watch servers that speak it too.
 fn address(shard: &Shard, host: &str, port: u16) -> Address {
-    let over_tls = matches!(shard.servers(), Servers::Sentinel { sentinels, .. } if sentinels.iter().any(Address::is_tls));
+    let over_tls =
+        matches!(shard.servers(), Servers::Sentinel { sentinels, .. } if sentinels.iter().any(Address::is_tls));
     Address::new(host, port, over_tls || shard.settings().tls, shard.settings().credentials.clone())
 }

@@ -19,7 +19,8 @@ const USERS: usize = 30_000;
 /// Gives the final topology.
 pub async fn show(context: &Context, old: &Topology, joining: ShardEntry) -> Result<Topology> {
     let client = Client::new(old.clone())?;
-    let for_everyone = |command: fn(String) -> Cmd| (0..USERS).map(move |user| (user.to_string(), command(format!("visits:{user}"))));
+    let for_everyone =
+        |command: fn(String) -> Cmd| (0..USERS).map(move |user| (user.to_string(), command(format!("visits:{user}"))));
     client.write_batch(for_everyone(|key| Cmd::set(key, 0))).await.into_iter().collect::<Result<Vec<_>, _>>()?;
 
     let mut new = old.file().clone();
@@ -55,13 +56,19 @@ pub async fn show(context: &Context, old: &Topology, joining: ShardEntry) -> Res
     };
     let (moved, visits) = tokio::try_join!(migrate, count_visits)?;
 
-    let stored = client.write_batch(for_everyone(Cmd::get)).await.into_iter().map(|reply| Ok(redis::from_redis_value(reply?)?));
-    ensure!(stored.collect::<Result<Vec<u64>>>()? == visits, "the counters differ from the writes that were acknowledged");
+    let stored =
+        client.write_batch(for_everyone(Cmd::get)).await.into_iter().map(|reply| Ok(redis::from_redis_value(reply?)?));
+    ensure!(
+        stored.collect::<Result<Vec<u64>>>()? == visits,
+        "the counters differ from the writes that were acknowledged"
+    );
     let writes: u64 = visits.iter().sum();
     if context.json {
         print_json(&json!({ "moved": moved, "writes": writes, "users": USERS }))?;
     } else {
-        print_line(format_args!("Moved {moved} keys beside {writes} writes. All {USERS} counters are exact: none lost, none applied twice."))?;
+        print_line(format_args!(
+            "Moved {moved} keys beside {writes} writes. All {USERS} counters are exact: none lost, none applied twice."
+        ))?;
     }
     Ok(moving.settled())
 }

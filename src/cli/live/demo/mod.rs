@@ -51,14 +51,19 @@ impl Args {
         let shards = vec![start_shard("a", servers)?, start_shard("b", servers)?];
         let keys = vec!["greeting:<id>".to_owned(), "visits:<id>".to_owned()];
         let mut topology = Topology::try_from(TopologyFile { keys, shards, ..TopologyFile::default() })?;
-        eprintln!("Started two shards, each a primary and a replica. Writing to the primaries, and reading the replicas:\n");
+        eprintln!(
+            "Started two shards, each a primary and a replica. Writing to the primaries, and reading the replicas:\n"
+        );
         greet_users(context, &topology).await?;
         if self.grow {
             topology = growth::show(context, &topology, start_shard("c", servers)?).await?;
         }
         if let Some(out) = &self.out {
             save_topology(out, topology.file())?;
-            eprintln!("\nThe servers run until Ctrl-C. Try: shardwise -t {} exec --read user1 GET greeting:user1", out.display());
+            eprintln!(
+                "\nThe servers run until Ctrl-C. Try: shardwise -t {} exec --read user1 GET greeting:user1",
+                out.display()
+            );
             std::future::pending::<()>().await;
         }
         Ok(())
@@ -75,7 +80,12 @@ fn start_shard(name: &str, servers: &mut Vec<LocalServer>) -> Result<ShardEntry>
     };
     let primary = start(&[])?;
     let replica = start(&[&format!("replicaof 127.0.0.1 {}", primary.port())])?;
-    let entry = ShardEntry { name: name.to_owned(), primary: Some(primary.address().into()), replicas: vec![replica.address().into()], ..ShardEntry::default() };
+    let entry = ShardEntry {
+        name: name.to_owned(),
+        primary: Some(primary.address().into()),
+        replicas: vec![replica.address().into()],
+        ..ShardEntry::default()
+    };
     servers.extend([primary, replica]);
     Ok(entry)
 }
@@ -102,8 +112,12 @@ async fn greet_users(context: &Context, topology: &Topology) -> Result<()> {
         if context.json {
             print_json(&json!({ "id": id, "hash": route.hash, "value": value, "route": endpoints }))?;
         }
-        let addresses = [&endpoints["primary"], &endpoints["replicas"][0]].map(|address| address.as_str().unwrap_or_default().to_owned());
-        rows.push([[id.to_owned(), route.hash.to_string(), route.shard.name().to_owned()].as_slice(), &addresses, &[value]].concat());
+        let addresses = [&endpoints["primary"], &endpoints["replicas"][0]]
+            .map(|address| address.as_str().unwrap_or_default().to_owned());
+        rows.push(
+            [[id.to_owned(), route.hash.to_string(), route.shard.name().to_owned()].as_slice(), &addresses, &[value]]
+                .concat(),
+        );
     }
     if context.json {
         return Ok(());
@@ -115,7 +129,8 @@ async fn greet_users(context: &Context, topology: &Topology) -> Result<()> {
 #[cfg(unix)]
 async fn stop_signal() -> std::io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let [interrupt, terminate, hangup] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+    let [interrupt, terminate, hangup] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
     let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
     tokio::select! {
         _ = interrupt.recv() => Ok(()),

@@ -55,7 +55,8 @@ fn read_lines(batches: &mpsc::Sender<Vec<Line>>) -> Result<()> {
     let (mut text, mut lines, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
     for number in 1u64.. {
         text.clear();
-        let length = input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut text).context("cannot read stdin")?;
+        let length =
+            input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut text).context("cannot read stdin")?;
         let is_too_long = length as u64 > MAX_LINE_BYTES;
         let line = text.strip_prefix("\u{FEFF}".as_bytes()).filter(|_| number == 1).unwrap_or(&text);
         if !is_too_long && !line.trim_ascii().is_empty() {

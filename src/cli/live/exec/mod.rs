@@ -60,7 +60,9 @@ impl Args {
         match &result {
             _ if context.json => reply::write_json(&mut out, &result),
             Ok(Value::BulkString(bytes)) if self.raw => out.extend_from_slice(bytes),
-            Ok(Value::Array(items)) if !items.is_empty() => items.iter().for_each(|item| reply::write_line(&mut out, item)),
+            Ok(Value::Array(items)) if !items.is_empty() => {
+                items.iter().for_each(|item| reply::write_line(&mut out, item))
+            }
             Ok(value) => reply::write_line(&mut out, value),
             Err(error) => bail!("{}", reply::describe(error)),
         }
@@ -78,7 +80,8 @@ impl Args {
         for (position, argument) in command.args_iter().enumerate() {
             let Arg::Simple(bytes) = argument else { continue };
             if keys.contains(&position) {
-                let text = str::from_utf8(bytes).map_err(|_| Error::Refused("a JDK-serialized key must be UTF-8 text".to_owned()))?;
+                let text = str::from_utf8(bytes)
+                    .map_err(|_| Error::Refused("a JDK-serialized key must be UTF-8 text".to_owned()))?;
                 encoded.arg(jdk::encode(text));
             } else {
                 encoded.arg(bytes);

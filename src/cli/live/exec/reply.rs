@@ -9,7 +9,9 @@ use std::io::Write;
 /// An error as Redis or shardwise worded it, on one line.
 pub fn describe(error: &Error) -> String {
     let text = match error {
-        Error::Redis(error) if error.code().is_some() => format!("{} {}", error.code().unwrap_or_default(), error.detail().unwrap_or_default()),
+        Error::Redis(error) if error.code().is_some() => {
+            format!("{} {}", error.code().unwrap_or_default(), error.detail().unwrap_or_default())
+        }
         other => other.to_string(),
     };
     text.replace(char::is_control, " ")
@@ -75,7 +77,10 @@ impl Serialize for Json<'_> {
                 Err(_) => {
                     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
                     let mut object = serializer.serialize_map(Some(1))?;
-                    object.serialize_entry("hex", &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>())?;
+                    object.serialize_entry(
+                        "hex",
+                        &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
+                    )?;
                     object.end()
                 }
             },

@@ -5,7 +5,8 @@
 pub fn split(line: &[u8], mut word: impl FnMut(&[u8])) -> Result<(), &'static str> {
     let mut rest = line.trim_ascii_start();
     while !rest.is_empty() {
-        let plain = rest.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'".contains(byte)).unwrap_or(rest.len());
+        let plain =
+            rest.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'".contains(byte)).unwrap_or(rest.len());
         let start;
         (start, rest) = rest.split_at(plain);
         match rest.first() {

@@ -128,17 +128,28 @@ impl ConnectionLike for Handle {
         Box::pin(async move { Ok(self.command(command).await?) })
     }
 
-    fn req_packed_commands<'a>(&'a mut self, pipeline: &'a Pipeline, _: usize, _: usize) -> RedisFuture<'a, Vec<Value>> {
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        _: usize,
+        _: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
         Box::pin(async move { Ok(self.pipeline(pipeline).await?) })
     }
 
     fn get_db(&self) -> i64 {
-        self.client.routing().target(&self.destination).map_or(0, |target| target.nodes.shard().settings().database.into())
+        self.client
+            .routing()
+            .target(&self.destination)
+            .map_or(0, |target| target.nodes.shard().settings().database.into())
     }
 }
 
 impl std::fmt::Debug for Handle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Handle").field("destination", &self.destination).field("role", &self.role).finish_non_exhaustive()
+        f.debug_struct("Handle")
+            .field("destination", &self.destination)
+            .field("role", &self.role)
+            .finish_non_exhaustive()
     }
 }

@@ -24,7 +24,9 @@ pub(in crate::native::client) async fn run(handle: &Handle, command: &Cmd) -> Re
     let deadline = target.nodes.deadline(Duration::ZERO);
     let (moving, mut cursor) = match (target.moving, given_cursor(command)) {
         (Some(moving), Some(cursor)) => (moving, cursor),
-        (None, Some(cursor)) if cursor & FROM_SOURCE != 0 => return handle.run(Request::Command(&with_cursor(0)), needs).await,
+        (None, Some(cursor)) if cursor & FROM_SOURCE != 0 => {
+            return handle.run(Request::Command(&with_cursor(0)), needs).await;
+        }
         _ => return handle.run(Request::Command(command), needs).await,
     };
     handle.trace(target);

@@ -12,7 +12,11 @@ const HARMLESS: [&str; 8] = ["PING", "ECHO", "TIME", "INFO", "PUBLISH", "SPUBLIS
 
 impl Move<'_> {
     /// The keys that may be moving, or `None` if the migration does not concern this request.
-    pub(super) async fn checked_keys<'r>(self, request: Request<'r>, deadline: Deadline) -> Result<Option<Vec<&'r [u8]>>> {
+    pub(super) async fn checked_keys<'r>(
+        self,
+        request: Request<'r>,
+        deadline: Deadline,
+    ) -> Result<Option<Vec<&'r [u8]>>> {
         let link = self.any_link(deadline).await?;
         if link.phase() == Phase::Settled && (self.hash.is_none() || self.target.is_settled()) {
             return Ok(None);
@@ -31,14 +35,19 @@ impl Move<'_> {
             }
             let positions = self.routing.commands.key_positions(&link.connection, command).await?;
             if positions.is_empty() && self.hash.is_some() {
-                return Err(refuse("names no key, so it cannot follow an id that is moving; a script must declare its keys"));
+                return Err(refuse(
+                    "names no key, so it cannot follow an id that is moving; a script must declare its keys",
+                ));
             }
-            if positions.is_empty() && (is_script(command) || self.routing.commands.spec(&link.connection, command).await?.is_write) {
+            if positions.is_empty()
+                && (is_script(command) || self.routing.commands.spec(&link.connection, command).await?.is_write)
+            {
                 return Err(refuse("could change keys that are moving; wait until the migration has finished"));
             }
             let arguments: Vec<_> = arguments(command).collect();
             for key in positions.into_iter().map(|position| arguments[position]) {
-                self.check_owner(key).map_err(|cause| refuse(&format!("names the key \"{}\", which {cause}", key.escape_ascii())))?;
+                self.check_owner(key)
+                    .map_err(|cause| refuse(&format!("names the key \"{}\", which {cause}", key.escape_ascii())))?;
                 keys.push(key);
             }
         }
@@ -54,7 +63,9 @@ impl Move<'_> {
                 "the rule {:?} gives to another id, {id:?}; correct \"keys\" in the topology",
                 topology.rules().keys()[rule].as_str()
             )),
-            (Some(_), KeyOwner::Pinned(_)) => Err("is pinned and does not move with this id; use shard(name)".to_owned()),
+            (Some(_), KeyOwner::Pinned(_)) => {
+                Err("is pinned and does not move with this id; use shard(name)".to_owned())
+            }
             (None, KeyOwner::Id { id, .. }) if topology.route(&id).leaving.is_some() => {
                 Err(format!("is moving with the id {id:?}; use write(id)"))
             }
@@ -68,5 +79,6 @@ fn is_script(command: &Cmd) -> bool {
 }
 
 fn follows_patterns(command: &Cmd) -> bool {
-    (has_word(command, 0, "SORT") || has_word(command, 0, "SORT_RO")) && arguments(command).skip(2).any(|word| word.contains(&b'*'))
+    (has_word(command, 0, "SORT") || has_word(command, 0, "SORT_RO"))
+        && arguments(command).skip(2).any(|word| word.contains(&b'*'))
 }

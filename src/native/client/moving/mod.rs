@@ -54,7 +54,8 @@ impl<'a> Move<'a> {
     }
 
     pub async fn run(self, request: Request<'_>, needs: Needs, deadline: Deadline) -> Result<(Value, Side)> {
-        let on_target = async |link: Arc<Link>| Ok((send_to_primary(&link, request, needs.blocks, deadline).await?, Side::Target));
+        let on_target =
+            async |link: Arc<Link>| Ok((send_to_primary(&link, request, needs.blocks, deadline).await?, Side::Target));
         if let Request::Command(command) = request
             && has_word(command, 1, "LOAD")
             && (has_word(command, 0, "SCRIPT") || has_word(command, 0, "FUNCTION"))
@@ -113,11 +114,15 @@ impl<'a> Move<'a> {
     /// Makes a further request safe to send on the connection that [`lease_for_watch`](Self::lease_for_watch) gave.
     pub async fn prepare_watched(self, request: Request<'_>, is_on_source: bool, deadline: Deadline) -> Result<()> {
         let prepare = async {
-            let Some(keys) = self.checked_keys(request, deadline).await?.filter(|_| !is_on_source) else { return Ok(()) };
+            let Some(keys) = self.checked_keys(request, deadline).await?.filter(|_| !is_on_source) else {
+                return Ok(());
+            };
             match self.place(|link| &link.for_moves, deadline).await? {
                 Place::Leaving(source) => self.bring(&source, &keys, deadline).await,
                 Place::Arrived => Ok(()),
-                Place::Source(_) => Err(Error::Refused("WATCH every key of this transaction in one command".to_owned())),
+                Place::Source(_) => {
+                    Err(Error::Refused("WATCH every key of this transaction in one command".to_owned()))
+                }
             }
         };
         self.prepare(deadline, prepare).await
@@ -170,7 +175,10 @@ impl<'a> Move<'a> {
             phase = source.check().await?;
         }
         match (self.hash, phase) {
-            (None, _) => Err(Error::Refused(format!("the keys of shard {} are moving to another shard", self.source.shard().name()))),
+            (None, _) => Err(Error::Refused(format!(
+                "the keys of shard {} are moving to another shard",
+                self.source.shard().name()
+            ))),
             (_, Phase::Moving) => Ok(Place::Leaving(source)),
             _ => Ok(Place::Arrived),
         }
@@ -181,7 +189,9 @@ impl<'a> Move<'a> {
         let link = self.target.primary.link(deadline).await?;
         if link.phase() < Phase::Committed && link.check().await? < Phase::Committed {
             let server = &link.connection.server;
-            return Err(Error::Placement(format!("{server} is not the server that the migration moves keys to; check its address")));
+            return Err(Error::Placement(format!(
+                "{server} is not the server that the migration moves keys to; check its address"
+            )));
         }
         Ok(link)
     }
@@ -202,7 +212,9 @@ impl<'a> Move<'a> {
         };
         for keys in keys.chunks(KEYS_PER_HANDOFF) {
             let source_end = End { connection: &from.connection, guard: &source.guard };
-            if let Err(error) = hand_off(source_end, End { connection: &to.connection, guard: &target.guard }, keys).await {
+            if let Err(error) =
+                hand_off(source_end, End { connection: &to.connection, guard: &target.guard }, keys).await
+            {
                 if matches!(error, Error::Placement(_)) {
                     // This writes a lost record again if the peers can vouch for it, ready for the caller's next try.
                     _ = futures_util::join!(source.check(), target.check());
@@ -219,7 +231,9 @@ impl<'a> Move<'a> {
     async fn run_on_both(self, request: Request<'_>, deadline: Deadline) -> Result<Value> {
         let source = self.any_link(deadline).await?;
         let reply = source.send(request, deadline).await?;
-        if let Some(target) = self.target.primary.optional_link(deadline).await.filter(|target| !Arc::ptr_eq(target, &source)) {
+        if let Some(target) =
+            self.target.primary.optional_link(deadline).await.filter(|target| !Arc::ptr_eq(target, &source))
+        {
             target.send(request, deadline).await?;
         }
         Ok(reply)
