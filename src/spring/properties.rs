@@ -12,7 +12,7 @@ use std::collections::HashMap;
 #[derive(Default)]
 pub(super) struct Configurer {
     encoding: Option<&'static Encoding>,
-    inline: Vec<(String, String)>,
+    inline: HashMap<String, String>,
     inline_wins: bool,
 }
 
@@ -43,7 +43,11 @@ impl Configurer {
             let listed = inline.and_then(|value| value.element(container).ok());
             for entry in listed.iter().flat_map(|listed| listed.children_named("prop")) {
                 let key = entry.attribute("key").unwrap_or_default();
-                configurer.inline.push((key.to_owned(), entry.text.trim().to_owned()));
+                let value = entry.text.trim();
+                if configurer.inline.insert(key.to_owned(), value.to_owned()).is_some_and(|other| other != value) {
+                    let cause = format!("{} has two values; remove one, or choose with --profile", quoted(key));
+                    return Err(Fault::at(entry.line, cause));
+                }
             }
             configurer.inline_wins |= inline_wins.map(|value| value.flag(container)).transpose()?.unwrap_or(false);
         }
@@ -51,7 +55,7 @@ impl Configurer {
     }
 
     pub fn read(self, files: &[Source<'_>]) -> Result<HashMap<String, String>, ImportError> {
-        let mut values: HashMap<_, _> = self.inline.iter().cloned().collect();
+        let mut values = self.inline.clone();
         for &file in files {
             let (text, ..) = self.encoding.unwrap_or(WINDOWS_1252).decode(file.bytes);
             read_file(&text, &mut values).map_err(|fault| fault.in_file(file))?;

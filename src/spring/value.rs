@@ -6,6 +6,9 @@ use super::xml::Element;
 use super::{Fault, quoted};
 use std::fmt::Display;
 
+/// A property's name is copied for every bean that inherits it, so it is cut here. No name that matters is as long.
+const MAX_NAME_BYTES: usize = 128;
+
 pub(super) struct Value<'xml> {
     form: Form<'xml>,
     line: usize,
@@ -27,7 +30,7 @@ pub(super) enum Form<'xml> {
 /// Spring takes `host-name` and `HostName` for `hostName`.
 pub(super) fn camel_case(name: &str) -> String {
     let mut camel = String::new();
-    for word in name.trim().split('-') {
+    for word in name[..name.floor_char_boundary(MAX_NAME_BYTES)].trim().split('-') {
         let mut letters = word.chars();
         let recase = if camel.is_empty() { char::to_ascii_lowercase } else { char::to_ascii_uppercase };
         camel.extend(letters.next().as_ref().map(recase).into_iter().chain(letters));
@@ -98,6 +101,9 @@ impl<'xml> Value<'xml> {
         let text = container.placeholders.expand(text).map_err(|error| self.fault(error))?;
         if text.contains("#{") {
             return Err(self.fault("a #{…} expression is not evaluated; write its value or a ${…} placeholder"));
+        }
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(self.fault("its bytes are not in the declared encoding; declare the one that the file has"));
         }
         Ok(text.trim().to_owned())
     }

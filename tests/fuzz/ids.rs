@@ -18,7 +18,8 @@ fn id_lines_read_the_same_in_any_chunks() {
         let mut expected: Vec<&str> = text.split(['\r', '\n']).collect();
         let bad_line = first.filter(|first| !first.invalid().is_empty()).map(|_| expected.len() as u64);
         expected.truncate(expected.len() - usize::from(bad_line.is_some()));
-        let hashed = |id: &str| (!id.is_empty()).then(|| (id.as_bytes().to_vec(), hash_utf16(id.encode_utf16())));
+        let hashed =
+            |id: &str| (!id.trim_ascii().is_empty()).then(|| (id.as_bytes().to_vec(), hash_utf16(id.encode_utf16())));
         assert_eq!(found, expected.into_iter().filter_map(hashed).collect::<Vec<_>>());
         assert_eq!(result.err().map(|error| error.line), bad_line);
         result.is_ok()

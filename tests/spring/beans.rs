@@ -31,6 +31,7 @@ fn reads_the_file_in_its_declared_or_marked_encoding() {
     ] {
         assert_eq!(import(bytes, "").unwrap().file, expected());
     }
+    assert_refused(import(encoding_rs::GBK.encode(XML).0, ""), &["line 9", "not in the declared encoding"]);
     assert_refused(import(declaring("runes"), ""), &["encoding \"runes\" is unknown"]);
 }
 

@@ -59,6 +59,8 @@ fn the_xml_can_list_properties_and_name_their_encoding() {
     assert_eq!((&*file.shards[2].name, file.shards[0].settings.timeout_ms), ("仓库", Some(40)));
     assert_eq!(file.defaults.unwrap().database, Some(2));
     assert_eq!(import(configurer("p:localOverride='true'"), "").unwrap().file.defaults.unwrap().database, Some(5));
+    let twice = configurer("").replace("key='timeout'", "key='database'");
+    assert_refused(import(twice, ""), &["\"database\" has two values"]);
 }
 
 #[test]
