@@ -1,0 +1,95 @@
+//! `shardwise adopt`, `analyze --live` and `export`.
+
+use crate::guard::{assert_refuses, assert_serves, fill};
+use crate::support::*;
+use serde_json::json;
+use shardwise::native::local::LocalServer;
+
+/// Writes keys by `hash % shards`, with no record, as the Java router would have.
+fn fill_directly(shards: &[&LocalServer], key: impl Fn(u32) -> String) {
+    for id in 0..40 {
+        shards[shardwise::hash(&id.to_string()) as usize % shards.len()].exec(&format!("SET {} {id}", key(id)));
+    }
+}
+
+#[tokio::test]
+async fn servers_that_hold_data_need_one_adopt_which_shows_and_asks() {
+    let [a, b] = servers();
+    fill_directly(&[&a, &b], |id| format!("k:{id}:v"));
+    let file = file_of([&a, &b]);
+    assert_refuses(&file, "shardwise adopt").await;
+    let cli = Cli::new(&file);
+    cli.run("export").fails().says("shardwise adopt");
+    cli.run("adopt").fails().says("shard a: 20 keys, 0 misplaced").says("nothing was changed");
+    assert!(a.record().is_null());
+    cli.run_with_input("adopt", b"y\n").succeeds();
+    assert_serves(&file).await;
+    assert_eq!(cli.run("export").succeeds().json(), file);
+}
+
+#[tokio::test]
+async fn adopt_is_no_way_around_a_migration() {
+    let [a, b, c] = servers();
+    let file = file_of([&a, &b]);
+    fill(&file).await;
+    Cli::new(&file_of([&a, &b, &c])).run("adopt --yes").fails().says("shardwise migrate");
+    Cli::new(&file_of([&a])).run("adopt --yes").fails().says("shardwise migrate");
+    Cli::new(&file_of([&b, &a])).run("adopt --yes").fails().says("holds the data of shard");
+    assert_serves(&file).await;
+
+    let mut renamed = file.clone();
+    renamed["shards"][0]["name"] = json!("first");
+    Cli::new(&renamed).run("adopt --yes").succeeds();
+    assert_serves(&renamed).await;
+}
+
+#[tokio::test]
+async fn a_cache_changes_placement_by_adopt_and_never_gives_a_stale_value() {
+    let [a, b, c] = servers();
+    let disposable = |mut file: serde_json::Value| {
+        (file["disposable"], file["pinned"]) = (json!(true), json!(["stats"]));
+        file
+    };
+    let (two, three) = (disposable(file_of([&a, &b])), disposable(file_of([&a, &b, &c])));
+    fill(&two).await;
+    a.exec("MSET stats 1 unknown 1");
+    for (round, (old, new)) in [(&two, &three), (&three, &two), (&two, &three)].into_iter().enumerate() {
+        let straggler = client(old);
+        let write = |id: u32| (id.to_string(), command(&format!("SET k:{id}:v {round}")));
+        straggler.write_batch((0..40).map(write)).await.into_iter().for_each(|result| _ = result.unwrap());
+        assert_refuses(new, "").await;
+        Cli::new(new).run("adopt --yes").succeeds();
+        for id in (0..40).map(|id| id.to_string()) {
+            let value: Option<usize> = send(client(new).write(&id), &format!("GET k:{id}:v")).await.unwrap();
+            let stays = topology(old).route(&id).index == topology(new).route(&id).index;
+            assert_eq!(value, stays.then_some(round), "id {id} in round {round}");
+            until("the old client is refused", async || send::<()>(straggler.write(&id), "PING").await.is_err()).await;
+        }
+    }
+    assert!(a.get("stats").is_some() && a.get("unknown").is_none());
+}
+
+#[test]
+fn analyze_live_groups_stray_keys_and_suggests_rules() {
+    let [a, b, c] = servers();
+    fill_directly(&[&a, &b, &c], |id| format!("k:{id}:v"));
+    fill_directly(&[&a, &b, &c], |id| format!("order:{}:{id}:lines", id * 7919 % 1000));
+    fill_directly(&[&a, &b, &c], |id| format!("cart{{{id}}}"));
+    let file = file_of([&a, &b, &c]);
+    a.exec(&format!("SET k:{}:orphan {}", id_on(&file, "b"), "x".repeat(5000)));
+    let cli = Cli::new(&file);
+    let report = cli.run("analyze --live --json").succeeds().json();
+    assert_eq!(report["counts"]["a"], a.keys().len());
+    assert_eq!(
+        (&report["misplaced"][0]["keys"], &report["biggest"][0]["key"]),
+        (&json!(1), &report["misplaced"][0]["examples"][0])
+    );
+    let shapes: Vec<_> = report["unmatched"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|shape| json!([shape["pattern"], shape["keys"], shape["suggested_rule"]]))
+        .collect();
+    assert_eq!(shapes, [json!(["cart*", 40, "hash-tag"]), json!(["order:*:*:lines", 40, "order:*:<id>:lines"])]);
+    cli.run("analyze --live").succeeds().says("they fit the rule \"order:*:<id>:lines\"");
+}

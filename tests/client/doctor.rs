@@ -1,0 +1,52 @@
+//! `shardwise doctor`
+
+use crate::support::*;
+use serde_json::json;
+
+#[test]
+fn healthy_servers_are_described_and_left_untouched() {
+    let [a, b] = servers();
+    let replica = replica_of(&a);
+    let mut file = file_of([&a, &b]);
+    file["shards"][0]["replicas"] = json!([replica.address()]);
+    let cli = Cli::new(&file);
+    cli.run("doctor").succeeds().says("agree with the topology").says("first use");
+    assert_eq!(a.run::<u32>("DBSIZE"), 0);
+    cli.run("exec user1 SET x 1").succeeds();
+    replica.wait_until_following(&a);
+    let report = cli.run("doctor --json").succeeds().json();
+    let node = &report["nodes"][1];
+    assert_eq!((&report["ok"], &node["role"], &node["keys"]), (&json!(true), &json!("replica"), &json!(1)));
+    assert!(
+        node["lag_bytes"].is_u64()
+            && node["memory_bytes"].is_u64()
+            && node["latency_ms"].is_f64()
+            && node["version"].is_string()
+    );
+}
+
+#[test]
+fn each_kind_of_problem_is_found() {
+    let [a, b, mut dead] = servers();
+    let follows_b = replica_of(&b);
+    let clustered = server_with(&["cluster-enabled yes"]);
+    dead.kill();
+    Cli::new(&file_of([&a, &b])).run("exec user1 SET x 1").succeeds();
+    let with_replica = |replica: String| {
+        let mut file = file_of([&a, &b]);
+        file["shards"][0]["replicas"] = json!([replica]);
+        file
+    };
+    let cases = [
+        (with_replica(follows_b.address()), "follows the primary of shard b"),
+        (with_replica(format!("localhost:{}", a.port())), "follows no primary"),
+        (with_replica(dead.address()), "UNREACHABLE"),
+        (file_at([a.address(), format!("localhost:{}", a.port())]), "are one server"),
+        (file_of([&a, &follows_b]), "is listed as a primary, but is a replica"),
+        (file_of([&clustered]), "cluster mode"),
+        (file_of([&a]), "follows modulo over a, b"),
+    ];
+    for (file, words) in cases {
+        Cli::new(&file).run("doctor").fails().says(words);
+    }
+}

@@ -1,0 +1,14 @@
+//! The client and the operator's commands, against real servers.
+#![cfg(feature = "cli")]
+
+mod adopt;
+mod commands;
+mod connecting;
+mod doctor;
+mod exec;
+mod guard;
+mod reload;
+mod replicas;
+#[path = "../support/mod.rs"]
+mod support;
+mod telemetry;
