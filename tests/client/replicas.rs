@@ -61,6 +61,9 @@ async fn a_replica_that_restarts_empty_or_is_loading_never_answers_nil() {
     client.write_batch((0..1000).map(|n| ("1", redis::Cmd::set(n, "v".repeat(15))))).await;
     replica.wait_until_following(&primary);
     wait_for_readers(&client, "1", &[&replica]).await;
+    replica.kill();
+    std::fs::remove_file(replica.folder().join("dump.rdb")).unwrap();
+    primary.exec("CONFIG SET repl-diskless-sync-delay 1");
     replica.restart().unwrap();
     let mut saw_loading = false;
     until("the replica serves again", async || {

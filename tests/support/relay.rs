@@ -14,8 +14,8 @@ pub struct Faults {
     pub cuts_after: Option<&'static str>,
     /// The first request that holds these bytes waits until this is unset, even if its sender has gone.
     pub holds: Option<String>,
-    /// `WATCH` becomes the harmless `TOUCH`, which breaks the migration protocol on purpose.
-    pub strips_watch: bool,
+    /// In requests the first text becomes the second, of the same length, to break a protocol on purpose.
+    pub rewrites: Option<(&'static str, &'static str)>,
     pub is_holding: bool,
     is_closed: bool,
     streams: Vec<TcpStream>,
@@ -94,8 +94,10 @@ fn join(client: TcpStream, server: TcpStream, shared: Shared) {
                 faults = shared.1.wait_while(faults, |faults| faults.holds.is_some()).unwrap();
                 faults.is_holding = false;
             }
-            while let Some(at) = memchr::memmem::find(request, b"\nWATCH\r").filter(|_| faults.strips_watch) {
-                request[at + 1..at + 6].copy_from_slice(b"TOUCH");
+            while let Some((old, new)) = faults.rewrites
+                && let Some(at) = memchr::memmem::find(request, old.as_bytes())
+            {
+                request[at..at + old.len()].copy_from_slice(new.as_bytes());
             }
             true
         });

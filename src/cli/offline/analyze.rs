@@ -22,6 +22,9 @@ pub struct Args {
     #[arg(long, group = "source", value_name = "KIND", conflicts_with = "IdFormat")]
     #[arg(value_parser = PossibleValuesParser::new(IdKind::ALL.map(IdKind::name)).try_map(|name| name.parse::<IdKind>()))]
     generate: Option<IdKind>,
+    /// Scan the real servers' keys, and hold them against the "keys" rules
+    #[arg(long, group = "source", conflicts_with_all = ["IdFormat", "Generated", "sweep"])]
+    live: bool,
     /// Also try modulo at every shard count from 2 to MAX
     #[arg(long, value_name = "MAX", num_args = 0..=1, default_missing_value = "64")]
     #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(MAX_SWEEP)))]
@@ -55,12 +58,16 @@ Examples:
   shardwise analyze --ids users.txt
   shardwise analyze --ids export.csv --column user_id --json
   shardwise analyze --generate prefixed --prefix order- --count 5000000
-  shardwise analyze --generate phone --sweep 32";
+  shardwise analyze --generate phone --sweep 32
+  shardwise analyze --live";
 
 const BAR_WIDTH: usize = 36;
 
 impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        if self.live {
+            return crate::live::block_on(crate::live::census::run(context));
+        }
         let topology = context.load_topology()?;
         if topology.previous().is_some() {
             eprintln!("note: the topology is moving, and this is the spread after the move");

@@ -65,24 +65,23 @@ impl<'a> Move<'a> {
         }
         let keys = self.prepare(deadline, self.checked_keys(request, deadline)).await?;
         let Some(keys) = keys else { return on_target(self.target.primary.link(deadline).await?).await };
+        let mut rejected = vec![None; request.commands().count()];
         loop {
             match self.prepare(deadline, self.place(|link| &link.for_moves, deadline)).await? {
                 Place::Source(lease) => {
-                    if let Some(reply) = run_watched(lease, request, deadline).await? {
+                    if let Some(reply) = run_watched(lease, request, &mut rejected, deadline).await? {
                         return Ok((reply, Side::Source));
                     }
                 }
                 Place::Leaving(source) => {
-                    if needs.only_reads
-                        && let Request::Command(command) = request
-                    {
-                        match read_if_present(&source, command, &keys, deadline).await? {
-                            Presence::All(reply) => return Ok((reply, Side::Source)),
-                            Presence::Some => self.prepare(deadline, self.bring(&source, &keys, deadline)).await?,
-                            Presence::None => {}
-                        }
-                    } else {
-                        self.prepare(deadline, self.bring(&source, &keys, deadline)).await?;
+                    let presence = match needs.only_reads {
+                        true => read_if_present(&source, request, &keys, deadline).await?,
+                        false => Presence::Some,
+                    };
+                    match presence {
+                        Presence::All(reply) => return Ok((reply, Side::Source)),
+                        Presence::Some => self.prepare(deadline, self.bring(&source, &keys, deadline)).await?,
+                        Presence::None => {}
                     }
                     break;
                 }
@@ -212,15 +211,15 @@ impl<'a> Move<'a> {
         };
         for keys in keys.chunks(KEYS_PER_HANDOFF) {
             let source_end = End { connection: &from.connection, guard: &source.guard };
-            if let Err(error) =
-                hand_off(source_end, End { connection: &to.connection, guard: &target.guard }, keys).await
-            {
-                if matches!(error, Error::Placement(_)) {
-                    // This writes a lost record again if the peers can vouch for it, ready for the caller's next try.
-                    _ = futures_util::join!(source.check(), target.check());
+            let target_end = End { connection: &to.connection, guard: &target.guard };
+            match hand_off(source_end, target_end, keys).await {
+                Err(Error::Placement(_)) => {
+                    // Checking writes a lost record again, if the peers can vouch for it.
+                    futures_util::try_join!(source.check(), target.check())?;
+                    hand_off(source_end, target_end, keys).await?
                 }
-                return Err(error);
-            }
+                result => result?,
+            };
         }
         from.release();
         to.release();
@@ -240,45 +239,68 @@ impl<'a> Move<'a> {
     }
 }
 
-/// Runs a request as a transaction, and gives its reply as if it were none. `None` means that nothing ran.
-async fn run_watched(lease: Lease, request: Request<'_>, deadline: Deadline) -> Result<Option<Value>> {
+/// Runs a request as a transaction, and gives its reply as if it were none. `None` means that nothing ran, so it must be
+/// tried again.
+///
+/// A command that Redis will not even queue aborts a transaction, but spoils nothing else in a pipeline. So its error is
+/// kept in `rejected`, and the next try leaves it out.
+async fn run_watched(
+    lease: Lease,
+    request: Request<'_>,
+    rejected: &mut [Option<Value>],
+    deadline: Deadline,
+) -> Result<Option<Value>> {
     let mut transaction = Pipeline::new();
-    request.commands().for_each(|command| _ = transaction.add_command(command.clone()));
+    for (command, _) in request.commands().zip(&*rejected).filter(|(_, error)| error.is_none()) {
+        transaction.add_command(command.clone());
+    }
     let result = lease.connection.send(Request::Pipeline(transaction.atomic()), deadline).await;
     if matches!(result, Ok(_) | Err(Error::Redis(_))) {
         lease.release();
     }
-    match (result, request) {
-        (Ok(Value::Nil), _) => Ok(None),
-        (Ok(Value::Array(mut replies)), Request::Command(_)) => Ok(replies.pop()),
-        (Err(Error::Redis(aborted)), Request::Command(_)) => match aborted.clone().into_server_errors() {
-            Some(errors) => Ok(Some(Value::ServerError(errors[0].1.clone()))),
-            None => Err(Error::Redis(aborted)),
-        },
-        (result, _) => result.map(Some),
+    match result {
+        Ok(Value::Nil) => Ok(None),
+        Ok(Value::Array(replies)) if !request.is_transaction() => {
+            let mut replies = replies.into_iter();
+            let mut merged = rejected.iter_mut().filter_map(|error| error.take().or_else(|| replies.next()));
+            Ok(if let Request::Command(_) = request { merged.next() } else { Some(Value::Array(merged.collect())) })
+        }
+        Err(Error::Redis(aborted)) if !request.is_transaction() => {
+            let mut sent: Vec<_> = rejected.iter_mut().filter(|error| error.is_none()).collect();
+            for (position, error) in aborted.clone().into_server_errors().as_deref().unwrap_or_default() {
+                **sent.get_mut(*position).ok_or_else(|| Error::Redis(aborted.clone()))? =
+                    Some(Value::ServerError(error.clone()));
+            }
+            Ok(None)
+        }
+        result => result.map(Some),
     }
 }
 
 enum Presence {
     /// Every key is on the source, which gave this reply.
     All(Value),
+    /// Some may be.
     Some,
     None,
 }
 
 /// A key that is still on the source has not been written on the target, so it can be read without moving it. That keeps
 /// reads quick for big keys, and served when the target is full.
-async fn read_if_present(source: &Link, command: &Cmd, keys: &[&[u8]], deadline: Deadline) -> Result<Presence> {
+async fn read_if_present(source: &Link, request: Request<'_>, keys: &[&[u8]], deadline: Deadline) -> Result<Presence> {
     if keys.is_empty() {
         return Ok(Presence::None);
     }
-    let mut pipeline = Pipeline::with_capacity(2);
-    pipeline.add_command(command.clone()).exists(keys);
+    // The keys are frozen, so even a transaction's reads need no MULTI.
+    let mut pipeline = Pipeline::new();
+    request.commands().for_each(|command| _ = pipeline.add_command(command.clone()));
+    pipeline.exists(keys);
     let replies = source.send(Request::Pipeline(&pipeline), deadline).await.map_err(Error::before_sending)?;
     let mut replies = replies.into_sequence().unwrap_or_default();
     Ok(match parse::<usize>(replies.pop().unwrap_or_default())? {
         0 => Presence::None,
-        present if present == keys.len() => Presence::All(replies.pop().unwrap_or_default()),
-        _ => Presence::Some,
+        present if present < keys.len() => Presence::Some,
+        _ if matches!(request, Request::Command(_)) => Presence::All(replies.pop().unwrap_or_default()),
+        _ => Presence::All(Value::Array(replies)),
     })
 }
