@@ -16,7 +16,9 @@ export function buildWasm({ crate, folder, cargo = [] }) {
   const registry = join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "registry", "src");
   const remap = globSync(join(registry, "*")).map((folder) => `--remap-path-prefix=${folder}=`);
   const flags = ["--config", `target.${target}.rustflags=${JSON.stringify(remap)}`];
-  run("cargo", "build", "--lib", "--package", crate, "--target", target, "--profile", "wasm", ...flags, ...cargo);
+  // Cargo skips link-time optimisation for a crate that is also built as an rlib.
+  const library = ["--package", crate, "--lib", "--crate-type", "cdylib"];
+  run("cargo", "rustc", ...library, "--target", target, "--profile", "wasm", ...flags, ...cargo);
   const compiled = join(process.env.CARGO_TARGET_DIR ?? "target", target, "wasm", `${name}.wasm`);
   rmSync(folder, { recursive: true, force: true });
   run("wasm-bindgen", compiled, "--target", "web", "--omit-default-module-path", "--out-dir", folder);

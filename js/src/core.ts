@@ -12,6 +12,7 @@ function view() {
   const { buffer } = core.memory;
   return {
     bytes: new Uint8Array(buffer, core.input_address(), MAX_ID_BYTES),
+    words: new Int32Array(buffer, core.input_address(), MAX_ID_BYTES / 4),
     units: new Uint16Array(buffer, core.input_address(), MAX_ID_BYTES),
     output: new Uint16Array(buffer, core.output_address(), MAX_ID_BYTES),
   };

@@ -4,7 +4,7 @@ import { core, exchange, MAX_ID_BYTES } from "./core.js";
 export type Id = string | number | bigint;
 
 /** Past this length, a call to the encoder costs less than a loop. */
-const SHORT_ID = 40;
+const SHORT_ID = 48;
 const encoder = new TextEncoder();
 
 /**
@@ -32,13 +32,22 @@ function integerText(id: unknown): string {
 export function send(id: string): number {
   const { length } = id;
   if (length > SHORT_ID) return sendLong(id);
-  const { bytes } = exchange();
+  // Four characters a store, on the guess that all are ASCII.
+  const { words } = exchange();
   let seen = 0;
-  for (let i = 0; i < length; i++) {
-    const unit = id.charCodeAt(i);
-    seen |= unit;
-    bytes[i] = unit;
+  let i = 0;
+  for (; i + 4 <= length; i += 4) {
+    const a = id.charCodeAt(i), b = id.charCodeAt(i + 1), c = id.charCodeAt(i + 2), d = id.charCodeAt(i + 3);
+    seen |= a | b | c | d;
+    words[i >> 2] = a | (b << 8) | (c << 16) | (d << 24);
   }
+  let rest = 0;
+  for (let last = length - 1; last >= i; last--) {
+    const unit = id.charCodeAt(last);
+    seen |= unit;
+    rest = (rest << 8) | unit;
+  }
+  words[i >> 2] = rest;
   return seen < 0x80 ? length : sendUnits(id);
 }
 

@@ -91,7 +91,7 @@ export class Router {
 
   /**
    * The same for UTF-8 text with an id on each line, which is the fastest way to route many. Lines end in LF, CRLF or
-   * CR. A byte order mark and empty lines give no index, and spaces are part of an id.
+   * CR. A byte order mark and blank lines give no index, and spaces around other text are part of the id.
    * @throws RangeError naming a line that is too long or is not UTF-8.
    */
   routeLines(lines: Uint8Array | ArrayBuffer): Uint16Array {

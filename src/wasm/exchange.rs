@@ -9,6 +9,8 @@ const INPUT_UNITS: usize = MAX_ID_BYTES;
 /// Stands for the hash of an id that is too long. No hash has the top bit set.
 const TOO_LONG: u32 = u32::MAX;
 
+/// Aligned for any of JavaScript's typed arrays.
+#[repr(align(16))]
 struct Shared<T>(UnsafeCell<T>);
 
 // SAFETY: the module runs on one thread.
