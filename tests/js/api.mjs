@@ -1,8 +1,10 @@
 // Calls the built Worker, and holds every reply against the OpenAPI file.
 import { Ajv2020 } from "ajv/dist/2020.js";
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { startWorker } from "../../scripts/workerd.mjs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { BUILT_WORKER, startWorker } from "../../scripts/workerd.mjs";
+import { temporaryFolder } from "./support.mjs";
 
 export const TOKEN = "a-token-for-tests";
 export const openapi = JSON.parse(readFileSync("docs/openapi.json", "utf8"));
@@ -46,6 +48,15 @@ export async function serve(t, bindings, options = {}) {
   const post = (body, query = "", rest = {}) =>
     call(`/v1/route${query}`, { method: "POST", body: body.ids ? JSON.stringify(body) : body, duplex: "half", ...rest });
   return { ...worker, call, post };
+}
+
+/** The files of a Worker whose entry point is this source, which imports the built one from "./index.js". */
+export function behind(source) {
+  const folder = temporaryFolder();
+  const files = ["outer.js", ...BUILT_WORKER].map((file) => join(folder, basename(file)));
+  writeFileSync(files[0], source);
+  BUILT_WORKER.forEach((file, index) => copyFileSync(file, files[index + 1]));
+  return files;
 }
 
 export function assertFailure({ status, body }, expectedStatus, code, message = /./) {

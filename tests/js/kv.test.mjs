@@ -1,11 +1,8 @@
 import assert from "node:assert/strict";
-import { copyFileSync, writeFileSync } from "node:fs";
-import { basename, join } from "node:path";
 import { test } from "node:test";
 import { Router } from "../../pkg/index.js";
-import { BUILT_WORKER } from "../../scripts/workerd.mjs";
-import { assertFailure, serve } from "./api.mjs";
-import { temporaryFolder, THREE, TWO, until } from "./support.mjs";
+import { assertFailure, behind, serve } from "./api.mjs";
+import { THREE, TWO, until } from "./support.mjs";
 
 const [two, three] = [TWO, THREE].map((topology) => new Router(topology).summary.fingerprint);
 
@@ -53,11 +50,7 @@ test("KV is not read again within the refresh time", async (t) => {
 
 test("KV that fails or hangs leaves the last good topology serving", async (t) => {
   // The real Worker, behind an entry point that breaks its namespace when a request's header says to.
-  const folder = temporaryFolder();
-  const files = ["faulty.js", ...BUILT_WORKER].map((file) => join(folder, basename(file)));
-  BUILT_WORKER.forEach((file, index) => copyFileSync(file, files[index + 1]));
-  writeFileSync(
-    files[0],
+  const files = behind(
     `import worker from "./index.js";
     const faults = { fail: () => Promise.reject(new Error("KV GET failed: 500")), hang: () => new Promise(() => {}) };
     let wrapped, fault;
