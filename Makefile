@@ -1,7 +1,7 @@
 # Each target sets up the tools that it needs. See scripts/with-tools.
 WITH := scripts/with-tools
 WASM_TARGET := --target wasm32-unknown-unknown
-CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs \
+CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.json \
 	$(shell find src -name '*.rs' -not -path 'src/cli/*' -not -path 'src/native/*' -not -path 'src/spring/*')
 
 export WRANGLER_SEND_METRICS ?= false

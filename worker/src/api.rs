@@ -96,7 +96,7 @@ impl Call {
                     (None, Some(word)) => Some(Role::parse(word)?),
                     _ => return Err(Failure::new(Code::BadRole, "the role is in both the query and the body")),
                 };
-                routes.many(&batch.ids, role)
+                routes.many(batch.ids(), role)
             }
             Operation::Topology => {
                 let problem = self.isolate.source.fault().map(|fault| fault.full);

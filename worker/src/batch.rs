@@ -3,8 +3,7 @@
 use crate::access::header;
 use crate::failure::{Code, Failure};
 use futures_util::StreamExt;
-use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use std::borrow::Cow;
 use worker::ByteStream;
 use worker::js_sys::Uint8Array;
@@ -19,12 +18,15 @@ const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 #[serde(deny_unknown_fields)]
 pub struct Batch<'body> {
     #[serde(borrow)]
-    pub ids: Ids<'body>,
+    ids: Ids<'body>,
     pub role: Option<String>,
 }
 
-/// Values that have not been looked into yet. It keeps one more than the limit at most.
-pub struct Ids<'body>(pub Vec<&'body RawValue>);
+/// It keeps one more than the limit at most.
+struct Ids<'body>(Vec<Id<'body>>);
+
+/// The text that a JSON value stands for, or why it stands for none.
+pub struct Id<'body>(pub Result<Cow<'body, str>, &'static str>);
 
 /// Reads the body, and no more of it than the limit.
 pub async fn read(request: &Request) -> Result<Vec<u8>, Failure> {
@@ -54,6 +56,10 @@ fn too_large(what: &str, limit: usize, unit: &str) -> Failure {
 }
 
 impl<'body> Batch<'body> {
+    pub fn ids(&self) -> &[Id<'body>] {
+        &self.ids.0
+    }
+
     pub fn parse(body: &'body [u8]) -> Result<Self, Failure> {
         let bad = |cause: &str| Failure::new(Code::BadBody, &format!("the body is not {{\"ids\": […]}}: {cause}"));
         let text = str::from_utf8(body).map_err(|_| bad("it is not UTF-8"))?;
@@ -62,24 +68,15 @@ impl<'body> Batch<'body> {
         if !text.trim_ascii_start().starts_with('{') {
             return Err(bad("it is not a JSON object"));
         }
-        let batch: Self = serde_json::from_str(text).map_err(|error| bad(&error.to_string()))?;
+        let batch: Self = serde_json::from_str(text).map_err(|error| {
+            let cause = error.to_string();
+            // serde_json has two wordings for a lone surrogate, and they alone mention a hex escape.
+            match cause.split_once("hex escape") {
+                Some((_, place)) => Failure::new(Code::BadId, &format!("an id has a lone surrogate{place}")),
+                None => bad(&cause),
+            }
+        })?;
         if batch.ids.0.len() > MAX_IDS { Err(too_large("the batch", MAX_IDS, "ids")) } else { Ok(batch) }
-    }
-}
-
-/// The id that a JSON value stands for, or why it stands for none.
-#[inline]
-pub fn id_text(value: &RawValue) -> Result<Cow<'_, str>, &'static str> {
-    let json = value.get();
-    match json.as_bytes()[0] {
-        b'"' if !json.as_bytes().contains(&b'\\') => Ok(json[1..json.len() - 1].into()),
-        b'"' => serde_json::from_str::<String>(json).map(Cow::from).map_err(|_| "the id has a lone surrogate"),
-        b'-' | b'0'..=b'9' => match json.parse::<i64>() {
-            Ok(0) => Ok("0".into()),
-            Ok(integer) if integer.unsigned_abs() <= MAX_SAFE_INTEGER => Ok(json.into()),
-            _ => Err("the number is not a safe integer in plain digits, so its text is in doubt; send a string"),
-        },
-        _ => Err("an id must be a string or a safe integer"),
     }
 }
 
@@ -103,5 +100,61 @@ impl<'de: 'body, 'body> Visitor<'de> for Ids<'body> {
             }
         }
         Ok(self)
+    }
+}
+
+const WRONG_TYPE: Id<'_> = Id(Err("an id must be a string or a safe integer"));
+const UNSAFE_NUMBER: Id<'_> =
+    Id(Err("the number is not a safe integer in plain digits, so its text is in doubt; send a string"));
+
+impl<'de> Deserialize<'de> for Id<'de> {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(WRONG_TYPE)
+    }
+}
+
+/// Its own value is the answer for the types that are no id.
+impl<'de> Visitor<'de> for Id<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an id")
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self, E> {
+        Ok(Id(Ok(text.into())))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Id(Ok(text.to_owned().into())))
+    }
+
+    fn visit_i64<E>(self, integer: i64) -> Result<Self, E> {
+        Ok(if integer.unsigned_abs() > MAX_SAFE_INTEGER { UNSAFE_NUMBER } else { Id(Ok(integer.to_string().into())) })
+    }
+
+    fn visit_u64<E: Error>(self, integer: u64) -> Result<Self, E> {
+        self.visit_i64(integer.try_into().unwrap_or(i64::MAX))
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(UNSAFE_NUMBER)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        IgnoredAny.visit_seq(list).map(|_| self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        IgnoredAny.visit_map(map).map(|_| self)
     }
 }

@@ -1,6 +1,6 @@
 //! A valid topology, and the replies that come from it.
 
-use crate::batch::{Ids, id_text};
+use crate::batch::Id;
 use crate::failure::{Code, Failure};
 use crate::reply::Reply;
 use shardwise::ids::{IdError, checked_hash};
@@ -57,15 +57,16 @@ impl Routes {
         Ok(Reply { status: if route.leaving.is_some() { 409 } else { 200 }, body: self.close(body) })
     }
 
-    pub fn many(&self, Ids(ids): &Ids<'_>, role: Option<Role>) -> Result<Reply, Failure> {
+    pub fn many(&self, ids: &[Id<'_>], role: Option<Role>) -> Result<Reply, Failure> {
         let mut body = Vec::with_capacity(64 + 200 * ids.len());
         body.extend_from_slice(br#"{"routes":["#);
-        for (position, id) in ids.iter().enumerate() {
+        for (position, Id(id)) in ids.iter().enumerate() {
             let bad = |cause: &str| Failure::new(Code::BadId, &format!("ids[{position}]: {cause}"));
             if position > 0 {
                 body.push(b',');
             }
-            self.write(&mut body, &id_text(id).map_err(bad)?, role).map_err(|error| bad(&error.to_string()))?;
+            self.write(&mut body, id.as_deref().map_err(|cause| bad(cause))?, role)
+                .map_err(|error| bad(&error.to_string()))?;
         }
         body.push(b']');
         Ok(Reply { status: 200, body: self.close(body) })
