@@ -58,15 +58,25 @@ impl Glob {
     }
 }
 
+/// Empty text is common in patterns, and `memcmp` on its dangling pointer takes a slow path in some processors.
+fn starts_with(key: &[u8], text: &str) -> bool {
+    text.is_empty() || key.starts_with(text.as_bytes())
+}
+
+/// Where `text` starts, if the key ends with it.
+fn before_suffix(key: &[u8], text: &str) -> Option<usize> {
+    key.len().checked_sub(text.len()).filter(|&start| starts_with(&key[start..], text))
+}
+
 /// Where the shortest start of `key` that matches `first*middle*…` ends.
 fn earliest_end(first: &str, middle: &[String], key: &[u8]) -> Option<usize> {
-    let start = key.starts_with(first.as_bytes()).then_some(first.len())?;
+    let start = starts_with(key, first).then_some(first.len())?;
     middle.iter().try_fold(start, |at, part| Some(at + memmem::find(&key[at..], part.as_bytes())? + part.len()))
 }
 
 /// Where the shortest end of `key` that matches `…*middle*last` starts.
 fn latest_start(middle: &[String], last: &str, key: &[u8]) -> Option<usize> {
-    let end = key.strip_suffix(last.as_bytes())?.len();
+    let end = before_suffix(key, last)?;
     middle.iter().rev().try_fold(end, |at, part| memmem::rfind(&key[..at], part.as_bytes()))
 }
 
@@ -101,7 +111,7 @@ impl KeyRule {
     pub(super) fn find_id(&self, key: &[u8]) -> Option<Range<usize>> {
         let Some((before, after)) = &self.around_id else { return Some(hash_tag(key)) };
         let end_limit = match after {
-            Glob::Literal(text) => key.strip_suffix(text.as_bytes())?.len(),
+            Glob::Literal(text) => before_suffix(key, text)?,
             Glob::Starred { middle, last, .. } => latest_start(middle, last, key)?,
         };
         // The first place at or after `from` where the id can end.
@@ -111,7 +121,7 @@ impl KeyRule {
         };
         let (mut from, marker) = match before {
             Glob::Literal(text) => {
-                return key.starts_with(text.as_bytes()).then(|| Some(text.len()..end_from(text.len() + 1)?))?;
+                return starts_with(key, text).then(|| Some(text.len()..end_from(text.len() + 1)?))?;
             }
             Glob::Starred { first, middle, last } => (earliest_end(first, middle, key)?, last),
         };
@@ -166,7 +176,7 @@ impl PinnedPattern {
         match &self.glob {
             Glob::Literal(text) => key == text.as_bytes(),
             Glob::Starred { first, middle, last } => {
-                earliest_end(first, middle, key).is_some_and(|end| key[end..].ends_with(last.as_bytes()))
+                earliest_end(first, middle, key).is_some_and(|end| before_suffix(&key[end..], last).is_some())
             }
         }
     }

@@ -83,9 +83,9 @@ async fn watch(end: End<'_>, keys: &[&[u8]], least: Phase) -> Result<Phase> {
 pub(crate) async fn dump<'key>(connection: &Connection, keys: &[&'key [u8]]) -> Result<Vec<Dump<'key>>> {
     let mut pipeline = Pipeline::with_capacity(2 * keys.len() + 1);
     // The clock is read right beside the times to live, since dumping a big key takes a while.
-    keys.iter().for_each(|key| _ = pipeline.pttl(key));
+    keys.iter().for_each(|key| _ = pipeline.add_command(command_on("PTTL", key)));
     pipeline.cmd("TIME");
-    keys.iter().for_each(|key| _ = pipeline.cmd("DUMP").arg(key));
+    keys.iter().for_each(|key| _ = pipeline.add_command(command_on("DUMP", key)));
     let mut lives = connection.replies(&pipeline).await?;
     let payloads = lives.split_off(keys.len() + 1);
     let now_ms = time_ms(parse(lives.pop().unwrap_or_default())?);
@@ -97,6 +97,13 @@ pub(crate) async fn dump<'key>(connection: &Connection, keys: &[&'key [u8]]) -> 
         }
     }
     Ok(dumps)
+}
+
+/// Allocates once, which counts when it is done for every key.
+fn command_on(name: &str, key: &[u8]) -> redis::Cmd {
+    let mut command = redis::Cmd::with_capacity(2, name.len() + key.len());
+    command.arg(name).arg(key);
+    command
 }
 
 /// The reply to `TIME`, in milliseconds.

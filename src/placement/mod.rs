@@ -127,10 +127,14 @@ impl Placement {
     /// The slot of a hash. Under `modulo` each shard is one slot.
     #[inline(always)]
     pub fn slot(&self, hash: u32) -> u32 {
-        // Lemire's remainder. Its top 32 bits, rounded up, are enough for so small a base, and WebAssembly has no
-        // 128-bit product.
-        let fraction = (self.reciprocal.wrapping_mul(hash.into()) >> 32) + 1;
-        let row = ((fraction * u64::from(self.base)) >> 32) as u32;
+        // Lemire's remainder. WebAssembly has no 128-bit product, but for so small a base the top 32 bits of the
+        // fraction, rounded up, are enough.
+        let fraction = self.reciprocal.wrapping_mul(hash.into());
+        let row = if cfg!(target_family = "wasm") {
+            ((((fraction >> 32) + 1) * u64::from(self.base)) >> 32) as u32
+        } else {
+            ((u128::from(fraction) * u128::from(self.base)) >> 64) as u32
+        };
         if self.row_length == 1 {
             return row;
         }

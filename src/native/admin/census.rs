@@ -163,11 +163,13 @@ pub(crate) async fn take(
     let lock = || tally.lock().expect("no holder panics");
     let scans = primaries.iter().enumerate().map(|(holder, primary)| async move {
         let mut scan = Scan::all();
-        while let Some(page) = scan.next_page(primary).await? {
+        let mut next = scan.next_page(primary).await?;
+        while let Some(page) = next {
             let (to_measure, targets) = lock().count(holder, page);
-            let sizes = sizes(primary, &to_measure).await?;
+            let sizes_found;
+            (sizes_found, next) = futures_util::try_join!(sizes(primary, &to_measure), scan.next_page(primary))?;
             let mut tally = lock();
-            for ((key, target), bytes) in to_measure.iter().zip(targets).zip(sizes) {
+            for ((key, target), bytes) in to_measure.iter().zip(targets).zip(sizes_found) {
                 tally.weigh(holder, key, target, bytes);
             }
             progress(tally.scanned, total);

@@ -53,9 +53,13 @@ impl Node {
     }
 
     pub async fn link(self: &Arc<Self>, deadline: Deadline) -> Result<Arc<Link>> {
-        if let Some(link) = self.live_link() {
-            return Ok(link);
+        match self.live_link() {
+            Some(link) => Ok(link),
+            None => Box::pin(self.wait_for_link(deadline)).await,
         }
+    }
+
+    async fn wait_for_link(self: &Arc<Self>, deadline: Deadline) -> Result<Arc<Link>> {
         deadline.limit(self.attempt()?).await.unwrap_or_else(|| {
             Err(Error::Unavailable(format!(
                 "cannot connect to shard {}: timed out",
@@ -71,7 +75,7 @@ impl Node {
         }
         let is_first = !self.attempts.lock().expect("no holder panics").any_finished;
         let attempt = self.attempt().ok().filter(|_| is_first)?;
-        deadline.halved().limit(attempt).await?.ok()
+        Box::pin(deadline.halved().limit(attempt)).await?.ok()
     }
 
     /// Joins the attempt that is running, or starts one. It is a task of its own, so no caller's deadline cuts it short.

@@ -5,6 +5,7 @@
 
 mod check;
 mod connections;
+mod lane;
 mod ledger;
 mod orphans;
 mod pinned;

@@ -1,26 +1,25 @@
 //! Scans the shards and hands over every key that has yet to move, until a whole pass finds none.
 
 use super::check::{BIG_KEY_BYTES, Check, misplaced_problem, unmatched_problem};
-use super::room::Memory;
+use super::lane::{Batch, Lane};
 use super::{Event, Listener, Migration, Step, pinned};
 use crate::Shard;
 use crate::native::admin::census::{Standing, Strays};
 use crate::native::admin::connect_for_long_work;
-use crate::native::admin::scan::{Scan, count_keys, sizes};
-use crate::native::guard::Guard;
-use crate::native::handoff::{End, KEYS_PER_HANDOFF, hand_off};
-use crate::native::net::Connection;
+use crate::native::admin::scan::{Scan, count_keys};
+use crate::native::handoff::KEYS_PER_HANDOFF;
 use crate::native::{Error, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 const SHARDS_AT_ONCE: usize = 4;
-/// A target's memory is read again after this much has gone to it.
-const MEMORY_CHECK_BYTES: u64 = 1024 * 1024;
+/// Handoffs in flight from one shard. More would only make its clients wait longer.
+const LANES: usize = 2;
 
 pub(super) struct Sweep<'a> {
     migration: &'a Migration,
@@ -42,31 +41,6 @@ struct Pass<'a> {
     /// Keys that were still on their source, whoever then moved them.
     found: AtomicU64,
     strays: Mutex<Strays>,
-}
-
-/// A connection for handoffs, and what is known of its server.
-struct Port {
-    connection: Connection,
-    guard: Guard,
-    unchecked_room: u64,
-}
-
-impl Port {
-    fn end(&self) -> End<'_> {
-        End { connection: &self.connection, guard: &self.guard }
-    }
-
-    async fn reserve(&mut self, bytes: u64) -> Result<()> {
-        if bytes > self.unchecked_room {
-            let memory = Memory::of(&self.connection).await?;
-            if let Some(shortage) = memory.shortage(self.guard.shard().name(), bytes) {
-                return Err(Error::Refused(shortage));
-            }
-            self.unchecked_room = (memory.room() / SHARDS_AT_ONCE as u64).min(MEMORY_CHECK_BYTES);
-        }
-        self.unchecked_room = self.unchecked_room.saturating_sub(bytes);
-        Ok(())
-    }
 }
 
 impl<'a> Sweep<'a> {
@@ -110,9 +84,9 @@ impl<'a> Sweep<'a> {
     }
 
     async fn pass(&self, step: Step, shards: BTreeSet<usize>, pinned_to: Option<&'a Shard>) -> Result<Pass<'a>> {
-        let mut total = 0;
+        let (deployment, mut total) = (&self.migration.deployment, 0);
         for &shard in &shards {
-            total += count_keys([&self.open(shard).await?.connection]).await?;
+            total += count_keys([&deployment.connect_admin_to_primary(deployment.shard(shard)).await?]).await?;
         }
         let pass = Pass { step, pinned_to, total, scanned: 0.into(), found: 0.into(), strays: Mutex::default() };
         stream::iter(shards)
@@ -122,44 +96,45 @@ impl<'a> Sweep<'a> {
         Ok(pass)
     }
 
-    async fn open(&self, shard: usize) -> Result<Port> {
-        let deployment = &self.migration.deployment;
-        let connection = connect_for_long_work(deployment, deployment.shard(shard)).await?;
-        Ok(Port { connection, guard: Guard::new(deployment, shard), unchecked_room: 0 })
+    /// One connection scans while others move what it has found, so that neither server nor migrator waits idle.
+    async fn sweep_shard(&self, pass: &Pass<'_>, shard: usize) -> Result<()> {
+        let (sender, batches) = mpsc::channel::<Batch>(LANES);
+        let batches = &tokio::sync::Mutex::new(batches);
+        let lanes = (0..LANES).map(|_| async move {
+            let mut lane = Lane::new(&self.migration.deployment, shard);
+            while let Some(batch) = async { batches.lock().await.recv().await }.await {
+                self.wait_for_turn(batch.keys.len()).await;
+                self.moved.fetch_add(lane.carry(&batch, self.small_key_bytes).await?, Relaxed);
+                self.report(pass);
+            }
+            Ok(())
+        });
+        futures_util::try_join!(self.find_batches(pass, shard, sender), futures_util::future::try_join_all(lanes))
+            .map(drop)
     }
 
-    async fn sweep_shard(&self, pass: &Pass<'_>, shard: usize) -> Result<()> {
-        let source = self.open(shard).await?;
-        let mut targets = BTreeMap::new();
-        let mut waiting: BTreeMap<usize, Vec<Vec<u8>>> = BTreeMap::new();
+    async fn find_batches(&self, pass: &Pass<'_>, shard: usize, batches: mpsc::Sender<Batch>) -> Result<()> {
+        let deployment = &self.migration.deployment;
+        let source = connect_for_long_work(deployment, deployment.shard(shard)).await?;
+        let send = async |((target, is_pinned), keys)| _ = batches.send(Batch { target, is_pinned, keys }).await;
+        let mut waiting: BTreeMap<(usize, bool), Vec<Vec<u8>>> = BTreeMap::new();
         let mut scan = Scan::all();
-        while let Some(page) = scan.next_page(&source.connection).await? {
-            let scanned = page.len() as u64;
+        while let Some(page) = scan.next_page(&source).await? {
+            pass.scanned.fetch_add(page.len() as u64, Relaxed);
             for key in page {
-                let Some((target, is_pinned)) = self.destination(pass, shard, &key)? else { continue };
+                let Some(destination) = self.destination(pass, shard, &key)? else { continue };
                 pass.found.fetch_add(1, Relaxed);
-                if is_pinned {
-                    let port = self.port(&mut targets, target).await?;
-                    pinned::require_no_clash(&source.connection, &port.connection, &key, port.guard.shard().name())
-                        .await?;
-                    self.move_keys(&source, port, &[key], None).await?;
-                    continue;
-                }
-                let keys = waiting.entry(target).or_default();
+                let keys = waiting.entry(destination).or_default();
                 keys.push(key);
                 if keys.len() == self.keys_per_handoff {
-                    self.move_keys(&source, self.port(&mut targets, target).await?, keys, self.small_key_bytes).await?;
-                    keys.clear();
-                    self.report(pass);
+                    send((destination, std::mem::take(keys))).await;
                 }
             }
-            pass.scanned.fetch_add(scanned, Relaxed);
             self.report(pass);
         }
-        for (target, keys) in waiting.iter().filter(|(_, keys)| !keys.is_empty()) {
-            self.move_keys(&source, self.port(&mut targets, *target).await?, keys, self.small_key_bytes).await?;
+        for rest in waiting.into_iter().filter(|(_, keys)| !keys.is_empty()) {
+            send(rest).await;
         }
-        self.report(pass);
         Ok(())
     }
 
@@ -178,39 +153,6 @@ impl<'a> Sweep<'a> {
                 Ok(None)
             }
         }
-    }
-
-    async fn port<'p>(&self, ports: &'p mut BTreeMap<usize, Port>, shard: usize) -> Result<&'p mut Port> {
-        if ports.get(&shard).is_none_or(|port| port.connection.is_closed()) {
-            ports.insert(shard, self.open(shard).await?);
-        }
-        Ok(ports.get_mut(&shard).expect("it was just inserted"))
-    }
-
-    /// Moves keys in handoffs of bounded size, so that a big key goes alone and memory stays flat.
-    async fn move_keys(
-        &self,
-        source: &Port,
-        target: &mut Port,
-        keys: &[Vec<u8>],
-        size_of_each: Option<u64>,
-    ) -> Result<()> {
-        self.wait_for_turn(keys.len()).await;
-        let sizes = match size_of_each {
-            Some(bytes) => vec![bytes; keys.len()],
-            None => sizes(&source.connection, keys).await?,
-        };
-        let mut sized = keys.iter().zip(sizes).peekable();
-        while sized.peek().is_some() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            while let Some((key, size)) = sized.next_if(|(_, size)| batch.is_empty() || bytes + size <= BIG_KEY_BYTES) {
-                batch.push(key.as_slice());
-                bytes += size;
-            }
-            target.reserve(bytes).await?;
-            self.moved.fetch_add(hand_off(source.end(), target.end(), &batch).await? as u64, Relaxed);
-        }
-        Ok(())
     }
 
     async fn wait_for_turn(&self, keys: usize) {

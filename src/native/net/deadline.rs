@@ -1,5 +1,6 @@
 //! One point in time that every step of a command must meet.
 
+use futures_util::FutureExt;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -21,10 +22,12 @@ impl Deadline {
     }
 
     /// The future's output, unless the deadline comes first.
-    pub async fn limit<T>(self, future: impl Future<Output = T>) -> Option<T> {
+    ///
+    /// This is on every command's path. An `async fn` would hold the future twice, and copying that shows in a profile.
+    pub fn limit<F: Future>(self, future: F) -> impl Future<Output = Option<F::Output>> {
         match self.0 {
-            Some(end) => tokio::time::timeout_at(end, future).await.ok(),
-            None => Some(future.await),
+            Some(end) => tokio::time::timeout_at(end, future).map(Result::ok).left_future(),
+            None => future.map(Some).right_future(),
         }
     }
 }
