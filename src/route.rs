@@ -75,7 +75,14 @@ impl RouteWriter {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, id: &str, route: &Route<'_>) {
         out.extend_from_slice(b"{\"id\":");
-        serde_json::to_writer(&mut *out, id).expect("a vector takes every write");
+        // Looking at every byte, with no early exit, lets the compiler take many at a time.
+        if id.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+            serde_json::to_writer(&mut *out, id).expect("a vector takes every write");
+        } else {
+            out.push(b'"');
+            out.extend_from_slice(id.as_bytes());
+            out.push(b'"');
+        }
         out.extend_from_slice(b",\"hash\":");
         out.extend_from_slice(itoa::Buffer::new().format(route.hash).as_bytes());
         let owner = self.fields[route.index].as_bytes();

@@ -42,7 +42,7 @@ pub fn hash(id: &str) -> u32 {
 }
 
 /// Hashes an id given as bytes, or gives `None` if they are not UTF-8.
-#[inline]
+#[inline(always)]
 pub fn hash_utf8(id: &[u8]) -> Option<u32> {
     #[cfg(target_arch = "x86_64")]
     if avx512::is_available() {
@@ -71,9 +71,12 @@ fn narrow_text(id: &str) -> u32 {
 }
 
 #[cfg_attr(target_arch = "x86_64", inline(never))]
-#[cfg_attr(not(target_arch = "x86_64"), inline)]
+#[cfg_attr(not(target_arch = "x86_64"), inline(always))]
 fn narrow_utf8(id: &[u8]) -> Option<u32> {
-    ascii(id).or_else(|| str::from_utf8(id).ok().map(unicode))
+    match ascii(id) {
+        None => str::from_utf8(id).ok().map(unicode),
+        hash => hash,
+    }
 }
 
 /// In ASCII each byte is one unit, so many can be taken in a step. Gives `None` for any other text.

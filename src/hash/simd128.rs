@@ -18,6 +18,7 @@ fn append_block(lanes: v128, units: usize, block: v128) -> v128 {
 }
 
 /// More than 16 bytes.
+#[inline(always)]
 pub(super) fn long(bytes: &[u8]) -> Option<u32> {
     let (blocks, rest) = bytes[..bytes.len() - 1].as_chunks();
     let last = load(bytes.last_chunk()?);

@@ -28,9 +28,16 @@ impl IdLines {
     #[inline]
     pub fn push(&mut self, chunk: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
         let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
+        for end in super::line_ends::find(chunk) {
             let line = &chunk[start..end];
             start = end + 1;
+            // Nearly every line is whole, is not the first, and starts with its id.
+            if let (Some(b'!'..), true) = (line.first(), self.unfinished.is_empty() && self.lines_ended > 0) {
+                self.after_cr = chunk[end] == b'\r';
+                visit(line, checked_hash(line).map_err(|cause| self.error(cause))?);
+                self.lines_ended += 1;
+                continue;
+            }
             let completes_crlf = self.after_cr && line.is_empty() && chunk[end] == b'\n';
             self.after_cr = chunk[end] == b'\r';
             if completes_crlf {

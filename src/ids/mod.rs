@@ -1,5 +1,6 @@
 //! What counts as an id: alone, in a file of lines, and in a column of a CSV file.
 
+mod line_ends;
 mod lines;
 
 #[cfg(feature = "csv")]
