@@ -43,3 +43,8 @@ pub use hash::{hash, hash_utf8, hash_utf16};
 pub use placement::Placement;
 pub use route::{Endpoints, Route, RouteWriter, Summary};
 pub use topology::{InvalidTopology, Shard, Topology};
+
+/// Runs the manual's Rust example as a test.
+#[cfg(all(doctest, feature = "native"))]
+#[doc = include_str!("../docs/client.md")]
+struct ClientManual;

@@ -193,3 +193,9 @@ fn the_schema_is_current_and_names_the_fields_that_the_parser_knows() {
         assert_eq!(object["additionalProperties"], false);
     }
 }
+
+#[test]
+fn the_manuals_example_is_valid() {
+    let example = include_str!("../../docs/topology.md").split("```").nth(1).unwrap().strip_prefix("json").unwrap();
+    assert_eq!(Topology::parse(example).unwrap().shards().len(), 3);
+}

@@ -158,7 +158,8 @@ pub async fn run_client(file: &Path, seed: u64) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
             for user in &mut users {
-                user.reconcile(&client, &[user.state.clone()]).await;
+                let expected = [user.state.clone()];
+                user.reconcile(&client, &expected).await;
             }
             counts
         }

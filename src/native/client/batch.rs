@@ -2,123 +2,158 @@
 
 use super::Client;
 use super::handle::trace_choice;
-use super::routing::{Destination, Needs, Role, Target};
+use super::routing::{Destination, Needs, Role, Routing};
 use crate::native::commands::{self, Class, classify};
-use crate::native::net::{Request, concurrently, parse};
+use crate::native::net::{Request, concurrently};
 use crate::native::{Error, Result};
+use futures_util::future::{BoxFuture, join_all};
 use redis::{Cmd, Pipeline, RedisResult, Value};
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 /// Each pipeline has a deadline of its own, so a batch of any size can finish.
 const COMMANDS_PER_PIPELINE: usize = 1000;
 
-/// Commands that go to the same place, in order, each with its position in the batch.
-struct Group<'a> {
-    target: Target<'a>,
-    commands: Vec<(usize, Cmd, Class)>,
-}
+type Results = Vec<RedisResult<Value>>;
 
 impl Client {
     /// Runs each command on its id's primary, and gives one result for each, in the same order.
     ///
     /// Commands are grouped by shard and pipelined, and the shards work at the same time. The commands of one id run in
     /// order. A failed command or shard fails no other.
-    pub async fn write_batch<I: AsRef<str>>(
+    #[must_use = "nothing is sent until this is awaited"]
+    pub fn write_batch<I: AsRef<str>>(
         &self,
         commands: impl IntoIterator<Item = (I, Cmd)>,
-    ) -> Vec<RedisResult<Value>> {
-        self.batch(Role::Write, commands).await
+    ) -> BoxFuture<'static, Results> {
+        self.batch(Role::Write, commands.into_iter())
     }
 
     /// Like [`write_batch`](Self::write_batch), on the servers that [`read`](Self::read) would use.
-    pub async fn read_batch<I: AsRef<str>>(
+    #[must_use = "nothing is sent until this is awaited"]
+    pub fn read_batch<I: AsRef<str>>(
         &self,
         commands: impl IntoIterator<Item = (I, Cmd)>,
-    ) -> Vec<RedisResult<Value>> {
-        self.batch(Role::Read, commands).await
+    ) -> BoxFuture<'static, Results> {
+        self.batch(Role::Read, commands.into_iter())
     }
 
-    async fn batch<I: AsRef<str>>(
+    /// Groups at once, so that the future holds nothing of the caller's and can be sent to any thread.
+    fn batch<I: AsRef<str>>(
         &self,
         role: Role,
-        commands: impl IntoIterator<Item = (I, Cmd)>,
-    ) -> Vec<RedisResult<Value>> {
-        let routing = self.routing();
-        let mut results = Vec::new();
-        // A moving id is a group of its own, since its keys are found one command at a time.
-        let mut groups: HashMap<(usize, Option<u32>), Group<'_>, fnv::FnvBuildHasher> = HashMap::default();
-        for (position, (id, command)) in commands.into_iter().enumerate() {
-            let hash = crate::ids::checked_hash(id.as_ref().as_bytes());
-            let queued = batch_class(&command).and_then(|class| {
-                let target = routing.target(&Destination::Id(hash))?;
-                trace_choice("", id.as_ref(), role, target);
-                let key = (target.nodes.shard().index(), target.moving.and(hash.ok()));
-                groups
-                    .entry(key)
-                    .or_insert_with(|| Group { target, commands: Vec::new() })
-                    .commands
-                    .push((position, command, class));
-                Ok(Value::Nil)
-            });
-            results.push(queued.map_err(Into::into));
+        commands: impl Iterator<Item = (I, Cmd)>,
+    ) -> BoxFuture<'static, Results> {
+        let mut batch = Batch::new(self.routing(), role, commands.size_hint().0);
+        for (id, command) in commands {
+            let queued = batch.queue(id.as_ref(), command);
+            batch.results.push(queued.map(|()| Value::Nil).map_err(Into::into));
         }
-        let (moving, staying): (Vec<_>, Vec<_>) = groups.into_values().partition(|group| group.target.moving.is_some());
-        let staying =
-            futures_util::future::join_all(staying.into_iter().map(|group| group.run(role, COMMANDS_PER_PIPELINE)));
-        let (staying, moving) =
-            futures_util::join!(staying, concurrently(moving.into_iter().map(|group| group.run(role, 1))));
-        for (position, result) in staying.into_iter().chain(moving).flatten() {
-            results[position] = result.map_err(Into::into);
-        }
-        results
+        Box::pin(batch.run())
     }
 }
 
-fn batch_class(command: &Cmd) -> Result<Class> {
-    match classify(command)? {
-        Class::Blocking | Class::Wait | Class::Watch | Class::Unwatch => Err(Error::Refused(format!(
-            "{} needs a connection to itself; send it outside the batch",
-            commands::name(command)
-        ))),
-        class => Ok(class),
+struct Batch {
+    routing: Arc<Routing>,
+    role: Role,
+    results: Results,
+    /// By shard.
+    staying: Vec<Option<Group>>,
+    /// By hash: a moving id's keys are found one command at a time.
+    moving: HashMap<Option<u32>, Group>,
+    expected_per_shard: usize,
+}
+
+/// Commands that go to the same place, in order.
+struct Group {
+    destination: Destination,
+    parts: Vec<Part>,
+}
+
+/// One pipeline, and where in the batch each of its commands stands.
+struct Part {
+    pipeline: Pipeline,
+    positions: Vec<usize>,
+    needs: Needs,
+    is_closed: bool,
+}
+
+impl Batch {
+    fn new(routing: Arc<Routing>, role: Role, expected: usize) -> Self {
+        let staying = routing.shards.iter().map(|_| None).collect();
+        let expected_per_shard = (expected / routing.shards.len() * 5 / 4).min(COMMANDS_PER_PIPELINE);
+        Self {
+            routing,
+            role,
+            results: Vec::with_capacity(expected),
+            staying,
+            moving: HashMap::new(),
+            expected_per_shard,
+        }
+    }
+
+    #[inline]
+    fn queue(&mut self, id: &str, command: Cmd) -> Result<()> {
+        let class = classify(&command)?;
+        if matches!(class, Class::Blocking | Class::Wait | Class::Watch | Class::Unwatch) {
+            let name = commands::name(&command);
+            return Err(Error::Refused(format!("{name} needs a connection to itself; send it outside the batch")));
+        }
+        let hash = crate::ids::checked_hash(id.as_bytes());
+        let target = self.routing.target(&Destination::Id(hash))?;
+        trace_choice("", id, self.role, target);
+        let new_group = || Group { destination: Destination::Id(hash), parts: Vec::new() };
+        let group = match target.moving {
+            None => self.staying[target.nodes.index].get_or_insert_with(new_group),
+            Some(_) => self.moving.entry(hash.ok()).or_insert_with(new_group),
+        };
+        // A command that may be refused goes by itself, so that it takes no other with it.
+        let is_alone = target.moving.is_some() || self.role == Role::Read && !class.is_read();
+        if is_alone || group.parts.last().is_none_or(|part| part.is_closed) {
+            let capacity = if is_alone { 1 } else { self.expected_per_shard };
+            let (pipeline, positions) = (Pipeline::with_capacity(capacity), Vec::with_capacity(capacity));
+            group.parts.push(Part { pipeline, positions, needs: Needs::NONE, is_closed: false });
+        }
+        let part = group.parts.last_mut().expect("there is one now");
+        part.pipeline.add_command(command);
+        part.positions.push(self.results.len());
+        part.needs = part.needs.with(class);
+        part.is_closed = is_alone || part.positions.len() == COMMANDS_PER_PIPELINE;
+        Ok(())
+    }
+
+    async fn run(self) -> Results {
+        let results = Mutex::new(self.results);
+        let run = |group: Group| group.run(&self.routing, self.role, &results);
+        let staying = join_all(self.staying.into_iter().flatten().map(run));
+        futures_util::join!(staying, concurrently(self.moving.into_values().map(run)));
+        results.into_inner().expect("no holder panics")
     }
 }
 
-impl Group<'_> {
-    async fn run(self, role: Role, pipeline_length: usize) -> Vec<(usize, Result<Value>)> {
-        let mut results = Vec::with_capacity(self.commands.len());
-        let mut commands = self.commands.into_iter();
-        while commands.len() > 0 {
-            let mut pipeline = Pipeline::with_capacity(commands.len().min(pipeline_length));
-            let (mut positions, mut needs) = (Vec::with_capacity(commands.len().min(pipeline_length)), Needs::NONE);
-            for (position, command, class) in commands.by_ref().take(pipeline_length) {
-                if role == Role::Read
-                    && !class.is_read()
-                    && let Err(error) =
-                        self.target.require_read(&command, self.target.nodes.deadline(Duration::ZERO)).await
-                {
-                    results.push((position, Err(error)));
-                    continue;
-                }
-                pipeline.add_command(command);
-                positions.push(position);
-                needs = needs.with(class);
-            }
-            match self.target.run(role, Request::Pipeline(&pipeline), needs).await.map(Value::into_sequence) {
+impl Group {
+    async fn run(self, routing: &Routing, role: Role, results: &Mutex<Results>) {
+        let mut target = routing.target(&self.destination);
+        for Part { pipeline, positions, needs, .. } in self.parts {
+            let replies = match &target {
+                Ok(target) => target.run(role, Request::Pipeline(&pipeline), needs).await,
+                Err(error) => Err(error.clone()),
+            };
+            let mut results = results.lock().expect("no holder panics");
+            match replies {
                 Ok(replies) => {
-                    results.extend(positions.into_iter().zip(replies.unwrap_or_default().into_iter().map(parse)))
+                    for (position, reply) in positions.into_iter().zip(replies.into_sequence().unwrap_or_default()) {
+                        results[position] = reply.extract_error();
+                    }
                 }
                 Err(error) => {
-                    results.extend(positions.into_iter().map(|position| (position, Err(error.clone()))));
+                    positions.into_iter().for_each(|position| results[position] = Err(error.clone().into()));
                     // A later command must not overtake one that may still run, nor wait out a dead shard again.
                     if matches!(error, Error::OutcomeUnknown(_) | Error::Unavailable(_)) {
-                        let unsent = error.before_sending();
-                        results.extend(commands.by_ref().map(|(position, ..)| (position, Err(unsent.clone()))));
+                        target = Err(error.before_sending());
                     }
                 }
             }
         }
-        results
     }
 }

@@ -76,14 +76,19 @@ impl Link {
     }
 
     pub async fn send(&self, request: Request<'_>, deadline: Deadline) -> Result<Value> {
-        let reply = self.connection.send(request, deadline).await?;
-        if let Value::ServerError(error) = &reply
+        let result = self.connection.send(request, deadline).await;
+        self.notice(&result);
+        result
+    }
+
+    /// Retires the link if a reply shows that its primary has been deposed.
+    pub fn notice(&self, result: &Result<Value>) {
+        if let Ok(Value::ServerError(error)) = result
             && error.code() == "READONLY"
             && !self.is_replica
         {
             self.retire(&Error::Redis(error.clone().into()));
         }
-        Ok(reply)
     }
 
     /// A connection of its own to the same server, from one of this link's pools.

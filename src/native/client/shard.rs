@@ -19,7 +19,7 @@ const REPLICA_LIST_LIFE: Duration = Duration::from_secs(1);
 
 pub(super) struct ShardNodes {
     deployment: Arc<Deployment>,
-    index: usize,
+    pub index: usize,
     pub primary: Arc<Node>,
     pub meters: Meters,
     replicas: ArcSwap<Vec<Arc<Node>>>,

@@ -107,25 +107,38 @@ impl Connection {
 
     /// Error replies come back as values, so that each command of a pipeline keeps its own.
     pub async fn send(&self, request: Request<'_>, deadline: Deadline) -> Result<Value> {
+        match request {
+            Request::Command(command) => self.send_command(command, deadline).await,
+            Request::Pipeline(pipeline) => Box::pin(self.send_pipeline(pipeline, deadline)).await,
+        }
+    }
+
+    pub async fn send_command(&self, command: &Cmd, deadline: Deadline) -> Result<Value> {
+        let mut connection = self.if_open()?;
+        self.outcome(deadline.limit(connection.send_packed_command(command)).await)
+    }
+
+    async fn send_pipeline(&self, pipeline: &Pipeline, deadline: Deadline) -> Result<Value> {
+        let mut connection = self.if_open()?;
+        // Of a transaction's replies only the last, to EXEC, says anything.
+        let (skipped, wanted) = if pipeline.is_transaction() { (pipeline.len() + 1, 1) } else { (0, pipeline.len()) };
+        if wanted == 0 {
+            return Ok(Value::Array(Vec::new()));
+        }
+        let mut replies =
+            self.outcome(deadline.limit(connection.send_packed_commands(pipeline, skipped, wanted)).await)?;
+        Ok(if pipeline.is_transaction() { replies.pop().unwrap_or_default() } else { Value::Array(replies) })
+    }
+
+    fn if_open(&self) -> Result<MultiplexedConnection> {
         if self.is_closed() {
             return Err(Error::Unavailable(format!("the connection to {} has closed", self.server)));
         }
-        let mut connection = self.multiplexed.clone();
-        let reply = deadline.limit(async {
-            match request {
-                Request::Command(command) => connection.send_packed_command(command).await,
-                Request::Pipeline(pipeline) if pipeline.is_transaction() => Ok(connection
-                    .send_packed_commands(pipeline, pipeline.len() + 1, 1)
-                    .await?
-                    .pop()
-                    .unwrap_or_default()),
-                Request::Pipeline(pipeline) if pipeline.is_empty() => Ok(Value::Array(Vec::new())),
-                Request::Pipeline(pipeline) => {
-                    connection.send_packed_commands(pipeline, 0, pipeline.len()).await.map(Value::Array)
-                }
-            }
-        });
-        match reply.await {
+        Ok(self.multiplexed.clone())
+    }
+
+    fn outcome<T>(&self, reply: Option<redis::RedisResult<T>>) -> Result<T> {
+        match reply {
             Some(Ok(value)) => Ok(value),
             Some(Err(error)) if matches!(error.kind(), redis::ErrorKind::Server(_)) => Err(Error::Redis(error)),
             Some(Err(error)) => {

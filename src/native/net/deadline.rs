@@ -9,7 +9,11 @@ pub(crate) struct Deadline(Option<Instant>);
 
 impl Deadline {
     pub fn after(timeout: impl Into<Option<Duration>>) -> Self {
-        Self(timeout.into().and_then(|timeout| Instant::now().checked_add(timeout)))
+        Self::since(std::time::Instant::now(), timeout.into())
+    }
+
+    pub fn since(start: std::time::Instant, timeout: Option<Duration>) -> Self {
+        Self(timeout.and_then(|timeout| start.checked_add(timeout)).map(Instant::from))
     }
 
     /// Half the time that is left, which keeps the other half for a second choice.

@@ -1,5 +1,6 @@
 //! What redis-rs's commands and pipelines run on.
 
+mod shortcut;
 mod watch;
 
 use super::routing::{Destination, Needs, Role, Target};
@@ -125,7 +126,10 @@ pub(super) fn trace_choice(label: &str, id: &str, role: Role, target: Target<'_>
 
 impl ConnectionLike for Handle {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        Box::pin(async move { Ok(self.command(command).await?) })
+        match self.shortcut(command) {
+            Some(shortcut) => Box::pin(shortcut.send(command)),
+            None => Box::pin(async move { Ok(self.command(command).await?) }),
+        }
     }
 
     fn req_packed_commands<'a>(
