@@ -1,12 +1,14 @@
 // Builds the npm package in pkg/.
 import { build } from "esbuild";
 import { copyFileSync, cpSync, globSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { basename, resolve } from "node:path";
 import { run } from "./run.mjs";
 import { buildWasm } from "./wasm.mjs";
 
 // "s" is within a kilobyte or two of "z", and inlines what routing needs.
-const cargo = ["--features", "wasm", "--config", 'profile.wasm.opt-level="s"'];
-buildWasm({ crate: "shardwise", folder: "js/generated", cargo });
+const cargo = ["--config", 'profile.wasm.opt-level="s"', "--features"];
+buildWasm({ crate: "shardwise", folder: "js/generated", cargo: [...cargo, "wasm,csv"] });
+buildWasm({ crate: "shardwise", folder: "js/generated/routing", cargo: [...cargo, "wasm"] });
 
 rmSync("pkg", { recursive: true, force: true });
 mkdirSync("pkg/cjs", { recursive: true });
@@ -15,13 +17,29 @@ run("tsc", "--project", "js", "--noEmit", "false", "--emitDeclarationOnly", "--o
 cpSync("pkg/types", "pkg/cjs", { recursive: true });
 writeFileSync("pkg/cjs/package.json", '{ "type": "commonjs" }\n');
 
-// With the WebAssembly inside the script there is no file to find, so no bundler or server needs a setting.
-const options = { entryPoints: ["js/src/index.ts"], bundle: true, target: "es2022" };
-const inline = { ...options, loader: { ".wasm": "binary" } };
-await build({ ...inline, format: "esm", outfile: "pkg/index.js" });
-await build({ ...inline, format: "cjs", outfile: "pkg/cjs/index.js", logOverride: { "empty-import-meta": "silent" } });
-// Workers may not compile bytes at run time, and import the module instead.
-await build({ ...options, format: "esm", outfile: "pkg/workerd.js", loader: { ".wasm": "copy" }, assetNames: "shardwise" });
+/**
+ * The source is written against the whole core. This gives the main entry the build that only routes.
+ * @type {import("esbuild").Plugin}
+ */
+const routingCore = {
+  name: "routing-core",
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /\/generated\// }, ({ path }) => ({ path: resolve("js/generated/routing", basename(path)) })),
+};
+const ENTRIES = [
+  { source: "js/src/index.ts", script: "index.js", workerd: "workerd.js", wasm: "shardwise", plugins: [routingCore] },
+  { source: "js/src/planning/index.ts", script: "planning.js", workerd: "planning-workerd.js", wasm: "planning" },
+];
+
+for (const { source, script, workerd, wasm, plugins = [] } of ENTRIES) {
+  const options = { entryPoints: [source], bundle: true, target: "es2022", plugins };
+  // With the WebAssembly inside the script there is no file to find, so no bundler or server needs a setting.
+  const inline = { ...options, loader: { ".wasm": "binary" } };
+  await build({ ...inline, format: "esm", outfile: `pkg/${script}` });
+  await build({ ...inline, format: "cjs", outfile: `pkg/cjs/${script}`, logOverride: { "empty-import-meta": "silent" } });
+  // Workers may not compile bytes at run time, and import the module instead.
+  await build({ ...options, format: "esm", outfile: `pkg/${workerd}`, loader: { ".wasm": "copy" }, assetNames: wasm });
+}
 
 copyFileSync("js/package.json", "pkg/package.json");
 copyFileSync("docs/javascript.md", "pkg/README.md");

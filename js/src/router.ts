@@ -1,4 +1,5 @@
 import { LineRouter, type CoreTopology } from "../generated/shardwise.js";
+import { asBytes } from "./bytes.js";
 import { core, exchange, MAX_ID_BYTES } from "./core.js";
 import { checked, idText, send, type Id } from "./id.js";
 import type { Endpoints, Summary } from "./summary.js";
@@ -97,6 +98,7 @@ export class Router {
   routeLines(lines: Uint8Array | ArrayBuffer): Uint16Array {
     if (this.#address === 0) throw freed();
     const bytes = asBytes(lines);
+    if (!bytes) throw new TypeError("routeLines takes a Uint8Array or an ArrayBuffer; for strings, use routeMany");
     const stream = new LineRouter();
     const parts: Uint16Array[] = [];
     const push = (chunk: Uint8Array): void => {
@@ -126,14 +128,6 @@ export class Router {
     if (this.#address === 0) throw freed();
     return checked(routeInput(this.#address, send(id)));
   }
-}
-
-/** Goes by the tag, since `instanceof` fails for a buffer from another frame or test sandbox. */
-function asBytes(lines: Uint8Array | ArrayBuffer): Uint8Array {
-  const tag = Object.prototype.toString.call(lines);
-  if (tag === "[object Uint8Array]") return lines as Uint8Array;
-  if (tag === "[object ArrayBuffer]") return new Uint8Array(lines);
-  throw new TypeError("routeLines takes a Uint8Array or an ArrayBuffer; for strings, use routeMany");
 }
 
 function concatenate(parts: readonly Uint16Array[]): Uint16Array {

@@ -41,6 +41,11 @@ export class InvalidTopologyError extends Error {
     super(message);
     this.problems = problems;
   }
+
+  /** Each entry of the package has a copy of this class, and a caller may catch one's error with the other's. */
+  static override [Symbol.hasInstance](value: unknown): value is InvalidTopologyError {
+    return value instanceof Error && value.name === "InvalidTopologyError";
+  }
 }
 
 /** Reports every problem in a topology at once, without throwing for any. */
@@ -58,12 +63,17 @@ export function validate(topology: TopologySource): Validation {
 
 /** @internal */
 export function parse(topology: unknown): CoreTopology {
+  return withText(topology, (text) => new CoreTopology(text));
+}
+
+/** Gives a topology's text to the core, and throws a list of problems as an {@link InvalidTopologyError}. @internal */
+export function withText<Result>(topology: unknown, read: (text: string) => Result): Result {
   const isText = typeof topology === "string";
   if (!isText && (typeof topology !== "object" || ArrayBuffer.isView(topology))) {
     throw new TypeError('a topology must be JSON text or an object; read a file with the encoding "utf8"');
   }
   try {
-    return new CoreTopology(isText ? topology : JSON.stringify(topology));
+    return read(isText ? topology : JSON.stringify(topology));
   } catch (rejection) {
     if (typeof rejection !== "string") throw rejection;
     const { message, problems } = JSON.parse(rejection) as Pick<InvalidTopologyError, "message" | "problems">;

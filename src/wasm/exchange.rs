@@ -54,13 +54,18 @@ pub(super) fn input_hash(length: i32) -> u32 {
 
 #[inline(never)]
 fn hash_units(length: usize) -> u32 {
-    // SAFETY: only JavaScript writes the input, and never during a call.
-    let units = &unsafe { &*INPUT.0.get() }[..length];
+    let units = input_units(length);
     let characters = || char::decode_utf16(units.iter().copied());
     if length > MAX_ID_BYTES / 3 && characters().map(|c| c.map_or(3, char::len_utf8)).sum::<usize>() > MAX_ID_BYTES {
         return TOO_LONG;
     }
     crate::hash_utf16(units.iter().copied())
+}
+
+#[inline(always)]
+pub(super) fn input_units<'call>(length: usize) -> &'call [u16] {
+    // SAFETY: only JavaScript writes the input, and never during a call.
+    &(unsafe { &*INPUT.0.get() })[..length]
 }
 
 #[inline(always)]

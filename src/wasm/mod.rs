@@ -1,6 +1,10 @@
 //! The bindings behind the npm package. `js/src` gives them their public, typed form.
+//!
+//! With the `csv` feature as well, they are those of its larger entry, `shardwise/planning`.
 
 mod exchange;
+#[cfg(feature = "csv")]
+mod planning;
 mod router;
 
 use serde::Serialize;

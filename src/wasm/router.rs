@@ -4,7 +4,7 @@ use super::exchange::{input_bytes, input_hash, set_output};
 use super::to_json;
 use crate::ids::IdLines;
 use crate::topology::Problem;
-use crate::{Shard, Topology};
+use crate::{InvalidTopology, Shard, Topology};
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
@@ -15,10 +15,14 @@ const MOVING: u16 = u16::MAX;
 #[wasm_bindgen]
 pub struct CoreTopology(pub(super) Topology);
 
-#[derive(Serialize)]
-struct Rejection<'error> {
-    message: String,
-    problems: &'error [Problem],
+/// The JSON of `{message, problems}`, to throw.
+pub(super) fn rejection(error: InvalidTopology) -> String {
+    #[derive(Serialize)]
+    struct Rejection {
+        message: String,
+        problems: Vec<Problem>,
+    }
+    to_json(&Rejection { message: error.to_string(), problems: error.problems })
 }
 
 #[wasm_bindgen]
@@ -26,10 +30,7 @@ impl CoreTopology {
     /// Throws the JSON of `{message, problems}` if the text is not a valid topology.
     #[wasm_bindgen(constructor)]
     pub fn new(text: &str) -> Result<Self, String> {
-        let reject = |error: crate::InvalidTopology| {
-            to_json(&Rejection { message: error.to_string(), problems: &error.problems })
-        };
-        Topology::parse(text).map(Self).map_err(reject)
+        Topology::parse(text).map(Self).map_err(rejection)
     }
 
     /// The JSON of its summary.
