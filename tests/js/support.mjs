@@ -1,6 +1,7 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -53,6 +54,21 @@ export async function startShards() {
   const ended = once(demo, "exit");
   await until("the demo's shards", () => existsSync(file) || demo.exitCode !== null);
   return { file, topology: JSON.parse(readFileSync(file, "utf8")), stop: () => (demo.kill(), ended) };
+}
+
+/** One empty Redis server. */
+export async function startRedis() {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const port = String(probe.address().port);
+  await once(probe.close(), "close");
+  const server = spawn("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", ""], { cwd: temporaryFolder() });
+  const ended = once(server, "exit");
+  let log = "";
+  server.stdout.on("data", (text) => (log += text));
+  await until("redis-server", () => log.includes("Ready to accept connections") || server.exitCode !== null);
+  if (server.exitCode !== null) throw new Error(log);
+  return { address: `127.0.0.1:${port}`, stop: () => (server.kill(), ended) };
 }
 
 /** Each fenced block in one language that the next block gives the output of. */
