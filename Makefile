@@ -7,23 +7,28 @@ CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.j
 export WRANGLER_SEND_METRICS ?= false
 export CLOUDFLARE_CF_FETCH_ENABLED ?= false
 
-.PHONY: demo build package worker dev deploy test lint test-rust test-js test-servers bench clean
+.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
-# Real Redis shards, then the Worker in front of them, until Ctrl-C.
+# Real Redis shards, grown under load, then the Worker and the playground, until Ctrl-C.
 demo:
 	@$(WITH) rust redis -- scripts/demo
 
-# target/release/shardwise, pkg/ and worker/build/.
+# target/release/shardwise, pkg/, www/dist/ and worker/build/.
 build: package worker
 	$(WITH) wasm -- cargo build --release --features cli
 
 package: pkg/package.json
-pkg/package.json: $(CORE) $(wildcard js/*.json js/src/* LICENSE-*) docs/javascript.md scripts/build-package.mjs
+pkg/package.json: $(CORE) $(shell find js/src -type f) $(wildcard js/*.json LICENSE-*) docs/javascript.md scripts/build-package.mjs
 	$(WITH) wasm wasm-bindgen node -- node scripts/build-package.mjs
 
-worker: worker/build/index.js
+playground: www/dist/index.html
+www/dist/index.html: pkg/package.json $(shell find www -type f -not -path 'www/dist/*') scripts/build-playground.mjs
+	$(WITH) node -- node scripts/build-playground.mjs
+
+# The playground is the Worker's static assets.
+worker: worker/build/index.js playground
 worker/build/index.js: $(CORE) $(wildcard worker/src/*) worker/Cargo.toml worker/entry.js scripts/build-worker.mjs
 	$(WITH) wasm wasm-bindgen node -- node scripts/build-worker.mjs
 
@@ -41,9 +46,11 @@ lint: package
 	$(WITH) wasm -- cargo fmt --all --check
 	$(WITH) wasm -- cargo clippy --all-features --all-targets -- -D warnings
 	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --features wasm -- -D warnings
+	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --features wasm,csv -- -D warnings
 	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --package shardwise-worker -- -D warnings
 	$(WITH) node -- eslint --max-warnings 0
 	$(WITH) node -- tsc --project js
+	$(WITH) node -- tsc --project www
 
 test-rust:
 	$(WITH) wasm -- cargo test
@@ -58,7 +65,7 @@ test-servers:
 	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration -- --ignored other_servers
 
 bench: package worker
-	$(WITH) wasm node redis java wrk nutcracker -- scripts/bench
+	$(WITH) wasm node redis java chromium wrk nutcracker -- scripts/bench
 
 clean:
 	rm -rf target pkg js/generated worker/generated worker/build www/dist .wrangler

@@ -8,7 +8,7 @@ export default defineConfig(
   js.configs.recommended,
   { files: ["**/*.{js,mjs}"], languageOptions: { globals: globals.nodeBuiltin } },
   {
-    files: ["**/*.ts"],
+    files: ["**/*.{ts,tsx}"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
   },

@@ -10,7 +10,9 @@ const server = createTestHarness({ workers: [{ configPath: "wrangler.toml", secr
 const { url } = await server.listen();
 
 console.log(`
-The Worker is at ${url}. Ask it where an id lives:
+The playground is at ${url}
+
+The Worker answers there too. Ask it where an id lives:
 
   curl -H 'Authorization: Bearer ${token}' '${url}v1/route?id=user1&role=read'
 

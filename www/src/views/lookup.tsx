@@ -1,0 +1,124 @@
+import type { JSX } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import { explain, hash, type Arithmetic, type Endpoints } from "shardwise/planning";
+import type { Topology } from "../topology.js";
+import { Card, Note } from "../widgets/layout.js";
+
+/** Of a long id, only the last steps of the hash are shown. */
+const STEPS_SHOWN = 6;
+/** At three bytes a unit, this is within the core's limit. */
+const MAX_UNITS = 20_000;
+
+/** Where one id goes, and why. */
+export function Lookup({ topology: { text, router } }: { topology: Topology }): JSX.Element {
+  const [id, setId] = useState("user1");
+  const arithmetic = useMemo(() => explain(text, id), [text, id]);
+  const route = router.route(id);
+  const owner = route.moving ? route.to : route;
+  return (
+    <Card title="Route an id" class="lookup" hint="The same hash as the Java router, one UTF-16 unit at a time">
+      <label class="field">
+        Id
+        <input
+          class="mono"
+          value={id}
+          maxLength={MAX_UNITS}
+          spellcheck={false}
+          autocapitalize="off"
+          autocomplete="off"
+          onInput={(event) => setId(event.currentTarget.value)}
+        />
+      </label>
+      {id !== id.trim() && <Note tone="warning">White space begins or ends this id, and is hashed with it.</Note>}
+      <dl class="steps">
+        <dt>Steps</dt>
+        <dd>
+          <HashSteps id={id} />
+        </dd>
+        <dt>Hash</dt>
+        <dd class="mono">
+          <strong>{route.hash}</strong>
+        </dd>
+        <dt>Place</dt>
+        <dd class="mono">
+          {router.summary.placement.kind === "modulo" ? <Remainder {...arithmetic} /> : <Slot {...arithmetic} />}
+        </dd>
+      </dl>
+      <div class="routes" aria-live="polite">
+        {route.moving && <Note tone="warning">This id is changing shard, so its keys may be at either end.</Note>}
+        {route.moving && <Servers title="From shard" {...route.from} />}
+        <Servers title={route.moving ? "To shard" : "Shard"} {...owner} />
+      </div>
+    </Card>
+  );
+}
+
+/** Each step's value is the core's hash of the id up to that unit. */
+function HashSteps({ id }: { id: string }): JSX.Element {
+  const first = Math.max(0, id.length - STEPS_SHOWN);
+  const step = (position: number): JSX.Element => (
+    <li>
+      <kbd>{id[position]!.toWellFormed()}</kbd>
+      <span>
+        {hash(id.slice(0, position))} × 131 + {id.charCodeAt(position)}
+      </span>
+      <span>→ {hash(id.slice(0, position + 1))}</span>
+    </li>
+  );
+  return (
+    <>
+      <p class="hint">
+        {first > 0 ? `The last ${STEPS_SHOWN} of ${id.length}.` : "From 0."} Each keeps the low 31 bits.
+      </p>
+      <ol class="hash-steps mono">{Array.from({ length: id.length - first }, (_, index) => step(first + index))}</ol>
+    </>
+  );
+}
+
+function Remainder({ hash, base, row }: Arithmetic): JSX.Element {
+  return (
+    <>
+      {hash} mod {base} = <strong>{row}</strong> <span class="hint">counting shards from 0</span>
+    </>
+  );
+}
+
+function Slot({ hash, base, row, row_length: length, mix, slot }: Arithmetic): JSX.Element {
+  return (
+    <>
+      <div>
+        {hash} mod {base} = row {row}
+      </div>
+      <div>
+        fmix32({hash}) = {mix}
+      </div>
+      <div>
+        {row} × {length} + ({mix} × {length} {">>"} 32) = slot <strong>{slot}</strong>
+      </div>
+    </>
+  );
+}
+
+function Servers({
+  title,
+  shard,
+  primary,
+  replicas,
+  database,
+  sentinels,
+  master_name,
+}: Endpoints & { title: string }): JSX.Element {
+  const facts = sentinels
+    ? { Sentinels: sentinels.join(", "), "Master name": master_name }
+    : { Primary: primary, Replicas: replicas.join(", ") || "none" };
+  return (
+    <dl class="servers">
+      {Object.entries({ [title]: shard, ...facts, Database: database }).map(([name, value]) => (
+        <div>
+          <dt>{name}</dt>
+          <dd class="mono">{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
