@@ -10,6 +10,10 @@ use context::Context;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+/// Replies are many small allocations, on which the system allocator spends an eighth of a migration.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Redis sharding by configuration alone
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]

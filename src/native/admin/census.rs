@@ -1,6 +1,7 @@
 //! What the servers hold, key by key, against what the topology says they should.
 
 use super::Progress;
+use super::key_list::KeyLists;
 use super::scan::{Scan, count_keys, sizes};
 use super::shapes::{KeyShape, Shapes, show_key};
 use crate::keys::KeyOwner;
@@ -26,6 +27,9 @@ pub struct Census {
     pub unmatched: Vec<KeyShape>,
     /// Keys on a shard where their id does not belong.
     pub misplaced: Vec<KeyShape>,
+    /// The keys that a moving topology takes from each shard.
+    #[serde(skip)]
+    pub(crate) leaving: KeyLists,
 }
 
 /// What one primary holds.
@@ -157,6 +161,7 @@ pub(crate) async fn take(
             .iter()
             .map(|rule| RuleUse { rule: rule.as_str().to_owned(), keys: 0, examples: Vec::new() })
             .collect(),
+        leaving: KeyLists::new(primaries.len()),
         ..Census::default()
     };
     let tally = Mutex::new(Tally { topology, sizing, has_begun, census, strays: Strays::default(), scanned: 0 });
@@ -212,10 +217,11 @@ impl Tally<'_> {
     }
 
     fn weigh(&mut self, holder: usize, key: &[u8], target: Option<usize>, bytes: u64) {
-        let Census { shards, biggest, .. } = &mut self.census;
+        let Census { shards, biggest, leaving, .. } = &mut self.census;
         shards[holder].bytes += bytes;
         if let Some(target) = target {
             shards[target].arriving_bytes += bytes;
+            leaving.push(holder, key);
         }
         let rank = biggest.partition_point(|bigger| bigger.bytes >= bytes);
         if rank < BIGGEST_KEYS {

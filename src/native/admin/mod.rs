@@ -3,6 +3,7 @@
 mod adopt;
 pub(crate) mod census;
 mod doctor;
+pub(crate) mod key_list;
 pub(crate) mod scan;
 pub(crate) mod shapes;
 

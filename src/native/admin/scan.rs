@@ -5,7 +5,7 @@ use crate::native::{RECORD_KEY, Result};
 use redis::{Pipeline, Value};
 
 /// A page holds the server for well under a millisecond.
-const KEYS_PER_PAGE: usize = 1000;
+pub(crate) const KEYS_PER_PAGE: usize = 1000;
 
 /// Every key that exists throughout the scan comes at least once. The placement record is left out.
 pub(crate) struct Scan {

@@ -4,9 +4,9 @@ use super::check::{BIG_KEY_BYTES, Check, misplaced_problem, unmatched_problem};
 use super::lane::{Batch, Lane};
 use super::{Event, Listener, Migration, Step, pinned};
 use crate::Shard;
-use crate::native::admin::census::{Standing, Strays};
+use crate::native::admin::census::{Census, Standing, Strays};
 use crate::native::admin::connect_for_long_work;
-use crate::native::admin::scan::{Scan, count_keys};
+use crate::native::admin::scan::{KEYS_PER_PAGE, Scan, count_keys};
 use crate::native::handoff::KEYS_PER_HANDOFF;
 use crate::native::{Error, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -24,6 +24,7 @@ const LANES: usize = 2;
 pub(super) struct Sweep<'a> {
     migration: &'a Migration,
     listener: Listener<'a>,
+    census: Option<&'a Census>,
     /// The size of the biggest moving key, if the check found all of them so small that none needs measuring again.
     small_key_bytes: Option<u64>,
     keys_per_handoff: usize,
@@ -44,7 +45,7 @@ struct Pass<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(migration: &'a Migration, check: &Check, listener: Listener<'a>) -> Self {
+    pub fn new(migration: &'a Migration, check: &'a Check, listener: Listener<'a>) -> Self {
         let biggest = check.census.as_ref().and_then(|census| census.biggest.first()).map(|key| key.bytes);
         let small_key_bytes = biggest.filter(|bytes| bytes * KEYS_PER_HANDOFF as u64 <= BIG_KEY_BYTES);
         // Under a rate limit, at least ten handoffs a second keep the load even.
@@ -53,6 +54,7 @@ impl<'a> Sweep<'a> {
         Self {
             migration,
             listener,
+            census: check.census.as_ref(),
             small_key_bytes,
             keys_per_handoff,
             moved: AtomicU64::new(0),
@@ -86,7 +88,10 @@ impl<'a> Sweep<'a> {
     async fn pass(&self, step: Step, shards: BTreeSet<usize>, pinned_to: Option<&'a Shard>) -> Result<Pass<'a>> {
         let (deployment, mut total) = (&self.migration.deployment, 0);
         for &shard in &shards {
-            total += count_keys([&deployment.connect_admin_to_primary(deployment.shard(shard)).await?]).await?;
+            total += match self.known_keys(step, shard) {
+                Some(keys) => keys.len() as u64,
+                None => count_keys([&deployment.connect_admin_to_primary(deployment.shard(shard)).await?]).await?,
+            };
         }
         let pass = Pass { step, pinned_to, total, scanned: 0.into(), found: 0.into(), strays: Mutex::default() };
         stream::iter(shards)
@@ -119,7 +124,13 @@ impl<'a> Sweep<'a> {
         let send = async |((target, is_pinned), keys)| _ = batches.send(Batch { target, is_pinned, keys }).await;
         let mut waiting: BTreeMap<(usize, bool), Vec<Vec<u8>>> = BTreeMap::new();
         let mut scan = Scan::all();
-        while let Some(page) = scan.next_page(&source).await? {
+        let mut known = self.known_keys(pass.step, shard);
+        while let Some(page) = match &mut known {
+            Some(keys) => {
+                Some(keys.take(KEYS_PER_PAGE).map(<[u8]>::to_vec).collect::<Vec<_>>()).filter(|page| !page.is_empty())
+            }
+            None => scan.next_page(&source).await?,
+        } {
             pass.scanned.fetch_add(page.len() as u64, Relaxed);
             for key in page {
                 let Some(destination) = self.destination(pass, shard, &key)? else { continue };
@@ -136,6 +147,11 @@ impl<'a> Sweep<'a> {
             send(rest).await;
         }
         Ok(())
+    }
+
+    /// The first pass need not scan again for what the check has just found. Verifying finds any key made since.
+    fn known_keys(&self, step: Step, shard: usize) -> Option<impl ExactSizeIterator<Item = &'a [u8]> + use<'a>> {
+        self.census.filter(|_| step == Step::Moving)?.leaving.of(shard)
     }
 
     /// Where a key must go and whether it is pinned, unless it stays.
