@@ -16,7 +16,10 @@ use crate::native::{Error, Phase, Result};
 use redis::{Pipeline, Value};
 
 /// Watching many keys at once costs Redis quadratic time, and clients wait while it works.
-pub(crate) const KEYS_PER_HANDOFF: usize = 128;
+pub(crate) const KEYS_PER_HANDOFF: usize = 96;
+
+/// One step can meet a huge key, so it gets longer than a client's command.
+pub(crate) const STEP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// A connection that nothing else uses meanwhile, and the guard of its server.
 #[derive(Clone, Copy)]

@@ -69,6 +69,17 @@ async fn a_cache_changes_placement_by_adopt_and_never_gives_a_stale_value() {
     assert!(a.get("stats").is_some() && a.get("unknown").is_none());
 }
 
+#[tokio::test]
+async fn a_dropped_cache_shard_that_cannot_be_reached_stops_adopt() {
+    let [a, b] = [server(), server_with(&["requirepass secret"])];
+    let mut old = file_of([&a, &b]);
+    old["shards"][1]["password"] = json!("secret");
+    fill(&old).await;
+    let mut new = file_of([&a]);
+    new["disposable"] = json!(true);
+    Cli::new(&new).run("adopt --yes").fails().says("cannot be told to refuse old clients");
+}
+
 #[test]
 fn analyze_live_groups_stray_keys_and_suggests_rules() {
     let [a, b, c] = servers();

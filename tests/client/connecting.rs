@@ -151,14 +151,10 @@ async fn tls_verifies_the_authority_and_the_name() {
     };
     send::<()>(client(&file("localhost", &authority)).write("1"), "SET x 1").await.unwrap();
     assert_eq!(a.keys(), ["x"]);
-    assert_fails(
-        send::<()>(client(&file("127.0.0.1", &authority)).write("1"), "PING").await,
-        "UNAVAILABLE",
-        "certificate",
-    );
+    assert_fails(send::<()>(client(&file("127.0.0.1", &authority)).write("1"), "PING").await, "CONFIG", "certificate");
     assert_fails(
         send::<()>(client(&file("localhost", &Authority::new())).write("1"), "PING").await,
-        "UNAVAILABLE",
+        "CONFIG",
         "certificate",
     );
     let mut missing = file("localhost", &authority);
@@ -192,4 +188,24 @@ async fn the_client_follows_a_sentinel_failover() {
         send::<u32>(fresh.read("1"), "GET y").await.is_ok_and(|y| y == 2)
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_server_that_echoes_the_login_does_not_get_the_password_printed() {
+    let a = server_with(&["requirepass hunter2", "rename-command HELLO \"\""]);
+    let mut file = file_of([&a]);
+    file["defaults"]["password"] = json!("hunter2");
+    let error = client(&file).write("1").subscribe("news").await.unwrap_err();
+    assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_primary_that_becomes_a_replica_is_given_up() {
+    let [a, other] = servers();
+    let client = client(&file_of([&a]));
+    send::<()>(client.write("1"), "SET x 1").await.unwrap();
+    a.exec(&format!("REPLICAOF 127.0.0.1 {}", other.port()));
+    let is_refused = |error: shardwise::native::Error| error.to_string().contains("is a replica, not a primary");
+    until("reads of the primary stop", async || send::<Value>(client.write("1"), "GET x").await.is_err_and(is_refused))
+        .await;
 }

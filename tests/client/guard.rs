@@ -86,9 +86,21 @@ async fn a_flushed_shard_is_marked_again_and_a_new_machine_needs_adopt() {
 
     let moved = file_of([&a, &stranger]);
     assert_fails(send::<()>(client(&moved).write(&id_on(&file, "b")), "PING").await, "PLACEMENT", "shardwise adopt");
-    Cli::new(&moved).run("adopt --yes").succeeds();
+    Cli::new(&moved).run("adopt --yes").fails().says("is up and holds 20 keys");
+    Cli::new(&moved).run("adopt --yes --force").succeeds();
+    assert_fails(send::<()>(client(&file).write(&id_on(&file, "b")), "PING").await, "PLACEMENT", "b (retired)");
     fill(&moved).await;
     assert_eq!(stranger.keys().len(), 20);
+}
+
+#[tokio::test]
+async fn a_machine_that_is_lost_is_replaced_with_one_adopt() {
+    let [a, mut b, replacement] = servers();
+    fill(&file_of([&a, &b])).await;
+    b.kill();
+    let file = file_of([&a, &replacement]);
+    Cli::new(&file).run("adopt --yes").succeeds().says("did not answer");
+    fill(&file).await;
 }
 
 #[tokio::test]

@@ -25,6 +25,10 @@ async fn a_watched_file_is_followed_and_a_bad_one_leaves_the_old_topology_servin
     assert_fails(watch.changed().await, "PLACEMENT", "migrate");
     assert_serving().await;
 
+    let mut wrong_password = file.clone();
+    wrong_password["shards"][1]["password"] = "mistake".into();
+    assert_fails(client.reload(topology(&wrong_password)).await, "CONFIG", "authentication failed");
+
     let relay = Relay::to(&b);
     let moved = file_at([a.address(), relay.address()]);
     cli.save("topology.json", &moved);

@@ -74,3 +74,43 @@ async fn other_servers_cannot_take_keys_from_a_newer_one() {
     new.exec("FLUSHALL");
     Change::rebalance(file_of([&old]), file_of([&old, &new]), 100).await.finish("").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_program_that_connects_anew_all_the_time_is_found() {
+    let [a, b] = servers();
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 10).await;
+    let mut migrator = change.start("");
+    while migrator.try_wait().unwrap().is_none() {
+        let mut connection = a.connect().unwrap();
+        command("GET k:1:v").exec(&mut connection).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    Outcome::from(migrator.wait_with_output().unwrap()).fails().says("last command get");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_whose_user_could_not_do_its_part_holds_the_migration_off() {
+    let users = ["user plain on >secret ~* +@all -@dangerous", "user narrow on >secret ~* +@all -multi"];
+    let [a, b] = [(); 2].map(|()| server_with(&users));
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 10).await;
+    let [plain, narrow] = ["plain", "narrow"].map(|user| {
+        let mut file = change.moving.clone();
+        (file["defaults"]["username"], file["defaults"]["password"]) = (json!(user), json!("secret"));
+        client(&file)
+    });
+    let (id, count) = (change.moving_id(), format!("INCR k:{}:n", change.moving_id()));
+    assert_fails(send::<u32>(narrow.write(&id), &count).await, "CONFIG", "MULTI");
+    assert_eq!(send::<u32>(plain.write(&id), &count).await.unwrap(), 1);
+    change.migrate("").fails().says("shardwise-may-not-run-RESTORE");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_too_big_for_the_target_and_a_full_source_are_found_first() {
+    let [a, b] = [server(), server_with(&["proto-max-bulk-len 1mb"])];
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 10).await;
+    let noise: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(2_000_000).collect();
+    a.try_run::<()>(("SET", format!("k:{}:big", change.moving_id()), &noise[..])).unwrap();
+    a.exec("CONFIG SET maxmemory 1mb");
+    change.migrate("").fails().says("raise its proto-max-bulk-len").says("shard a is at its maxmemory");
+    change.assert_all_served(&client(&change.moving)).await;
+}

@@ -104,3 +104,50 @@ async fn a_client_with_the_wrong_address_for_the_new_shard_writes_nothing_there(
     assert_fails(send::<()>(client.write(&id), &format!("SET k:{id}:new 1")).await, "PLACEMENT", "address");
     assert_eq!(stranger.run::<u32>("DBSIZE"), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_that_matches_no_rule_is_not_taken_from_the_ids_that_stay() {
+    let [a, b] = servers();
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 10).await;
+    change.stall();
+    a.exec("SET hits 100");
+    assert_fails(
+        send::<u32>(client(&change.moving).write(&change.moving_id()), "INCR hits").await,
+        "REFUSED",
+        "matches no rule",
+    );
+    change.migrate("").fails().says("1 keys match no rule");
+    let mut file = change.moving.clone();
+    file["pinned"] = serde_json::json!(["hits"]);
+    change.cli.save("moving.json", &file);
+    change.finish("").await;
+    assert_eq!(a.get("hits").unwrap(), "100");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wait_counts_only_replicas_that_have_a_moving_ids_write() {
+    let [a, b] = servers();
+    let relay = crate::support::relay::Relay::to(&a);
+    let replica = server_with(&[&format!("replicaof {}", relay.address().replace(':', " "))]);
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 10).await;
+    replica.wait_until_following(&a);
+    relay.set(|faults| faults.loses_replies = true);
+    let (id, mut pipeline) = (change.moving_id(), redis::pipe());
+    pipeline.incr(format!("k:{id}:n"), 1).cmd("WAIT").arg(1).arg(100).get(format!("k:{id}:n"));
+    let replies: (u32, u32, u32) = pipeline.query_async(&mut client(&change.moving).write(&id)).await.unwrap();
+    assert_eq!(replies, (1, 0, 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_writers_of_one_key_copy_it_once() {
+    let [a, b] = servers();
+    let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 1000).await;
+    let (client, id) = (client(&change.moving), change.moving_ids().nth(2000).unwrap());
+    a.exec(&format!("SET k:{id}:n 1"));
+    change.stall();
+    let (count, dumps) = (format!("INCR k:{id}:n"), a.calls("dump"));
+    send::<()>(client.write(&id), "PING").await.unwrap();
+    futures_util::future::try_join_all((0..32).map(|_| send::<u32>(client.write(&id), &count))).await.unwrap();
+    assert_eq!(b.get(&format!("k:{id}:n")).unwrap(), "33");
+    assert!(a.calls("dump") - dumps <= 2, "one copy, and one probe of the client's permissions");
+}

@@ -134,7 +134,7 @@ impl Storm {
         let values = self.cli.run_with_input("exec --batch", reads.as_bytes()).succeeds().stdout;
         assert!(values.lines().eq((0..self.idle_keys).map(|id| id.to_string())));
         self.cli.run("analyze --live").succeeds().says("Every key is where it belongs");
-        let version = self.servers[0].info("valkey_version") + &self.servers[0].info("redis_version");
+        let version = self.cli.run("doctor --json").succeeds().json()["nodes"][0]["version"].clone();
         println!(
             "{version}: {} requests checked, {} cut off, {} links cut, {} kills in each migration",
             totals[0], totals[1], self.cuts, self.kills_each

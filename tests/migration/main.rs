@@ -3,6 +3,7 @@
 
 mod checks;
 mod clients;
+mod failovers;
 mod faults;
 mod fixture;
 mod model;

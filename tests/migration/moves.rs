@@ -112,7 +112,7 @@ async fn it_can_be_cancelled_while_fenced_and_not_once_moving() {
     let old_client = client(&change.old);
     change.assert_all_served(&old_client).await;
     relay.set(|faults| faults.holds = None);
-    Outcome::from(migrator.wait_with_output().unwrap()).fails().says("do not know of this migration");
+    Outcome::from(migrator.wait_with_output().unwrap()).fails().says("cancelled");
     assert_eq!([phase(&a), phase(&b)], ["none", "none"], "the late commit must not land");
 
     drop(old_client);

@@ -225,6 +225,7 @@ async fn pinned_keys_on_a_removed_shard_need_a_destination() {
     change.migrate("--pinned-to a").fails().says("stats:total would clash");
     b.exec("DEL stats:total");
     change.finish("--pinned-to a").await;
+    assert_fails(send::<Value>(client(&change.moving).shard("b"), "INCR stats:b").await, "REFUSED", "retired");
     assert_eq!(
         (a.get("stats:b").unwrap(), a.get("stats:total").unwrap(), b.keys().len()),
         ("2".to_owned(), "1".to_owned(), 0)
@@ -235,11 +236,11 @@ async fn pinned_keys_on_a_removed_shard_need_a_destination() {
 async fn a_target_that_fills_up_half_way_stops_the_move_with_everything_served() {
     let [a, b] = servers();
     let change = Change::rebalance(file_of([&a]), file_of([&a, &b]), 400).await;
-    change.moving_ids().take(100).for_each(|id| a.exec(&format!("SETRANGE k:{id}:pad 100000 x")));
+    change.moving_ids().take(200).for_each(|id| a.exec(&format!("SETRANGE k:{id}:pad 100000 x")));
     change.stall();
-    b.exec("CONFIG SET maxmemory 8mb");
+    b.exec("CONFIG SET maxmemory 16mb");
     change.migrate("").fails().says("shard b has no room");
-    assert!((1..300).contains(&b.keys().len()));
+    assert!((10..400).contains(&b.keys().len()));
     let (client, id) = (client(&change.moving), change.moving_id());
     send::<()>(client.write(&id), &format!("SET k:{id}:new 1")).await.unwrap();
     b.exec("CONFIG SET maxmemory 1");

@@ -42,7 +42,10 @@ pub trait Direct {
     fn url(&self) -> String;
 
     fn try_run<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        redis::Cmd::new().arg(words).query(&mut self.connect()?)
+        let mut connection = self.connect()?;
+        // The name of the operator's tools, so that a migration that is running does not take it for a client.
+        command("CLIENT SETNAME shardwise-admin").exec(&mut connection)?;
+        redis::Cmd::new().arg(words).query(&mut connection)
     }
 
     fn connect(&self) -> RedisResult<redis::Connection> {

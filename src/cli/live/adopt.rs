@@ -43,7 +43,12 @@ impl Args {
             eprint!("{}", strays_text(&census));
         }
         if let Some(objection) = adoption.objection().filter(|_| !self.force) {
-            bail!("{objection}\n(--force adopts it all the same, and leaves that data out of view)");
+            bail!("{objection}\n(--force adopts it all the same)");
+        }
+        for address in adoption.silent_servers() {
+            eprintln!(
+                "warning: the earlier server at {address} did not answer; keep it down while any client has the old file"
+            );
         }
         let purge = if adoption.purges() { ", and delete every key that may be stale under it" } else { "" };
         confirm(&format!("Record {}{purge}?", topology.placement()), self.yes)?;

@@ -2,13 +2,13 @@
 
 use super::census::{self, Census, Sizing};
 use super::scan::Scan;
+use super::superseded::{self, Superseded};
 use super::{Progress, connect_to_primaries};
 use crate::keys::KeyOwner;
-use crate::native::guard::record::{KnownServer, Migration, Record};
+use crate::native::guard::record::{Migration, Record};
 use crate::native::guard::{CHECK_INTERVAL, store};
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Phase, Result};
-use crate::topology::{ShardEntry, TopologyFile};
 use crate::{Placement, Topology};
 use redis::Cmd;
 use std::collections::BTreeMap;
@@ -23,6 +23,7 @@ pub struct Adoption {
     records: Vec<Option<Record>>,
     census: Census,
     disagreement: Option<Error>,
+    superseded: Vec<Superseded>,
 }
 
 impl Adoption {
@@ -54,7 +55,8 @@ impl Adoption {
             records.push(record);
         }
         let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
-        Ok(Self { deployment, records, census, disagreement })
+        let superseded = superseded::find(&deployment, &records).await;
+        Ok(Self { deployment, records, census, disagreement, superseded })
     }
 
     /// What the servers hold.
@@ -73,11 +75,28 @@ impl Adoption {
         self.deployment.topology.is_disposable() && (self.disagreement.is_some() || has_misplaced())
     }
 
-    /// Why adopting would hide data that the servers' records say is placed otherwise, if it would.
-    pub fn objection(&self) -> Option<&Error> {
-        let all_in_view =
-            self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && self.dropped_shards().is_empty();
-        self.disagreement.as_ref().filter(|_| !all_in_view && !self.deployment.topology.is_disposable())
+    /// Why adopting would hide data, or leave old clients with stale data, if it would.
+    pub fn objection(&self) -> Option<String> {
+        let topology = &self.deployment.topology;
+        let is_dropped = |server: &Superseded| topology.shard(&server.shard).is_none();
+        let all_in_view = self.census.unmatched.is_empty()
+            && self.census.misplaced.is_empty()
+            && !self.superseded.iter().any(is_dropped);
+        if let Some(disagreement) = self.disagreement.as_ref().filter(|_| !all_in_view && !topology.is_disposable()) {
+            return Some(disagreement.to_string());
+        }
+        self.superseded.iter().find_map(|Superseded { shard, address, found }| match found {
+            Ok((keys @ 1.., _)) if !topology.is_disposable() => Some(format!(
+                "the earlier server of shard {shard}, at {address}, is up and holds {keys} keys; make the new one its replica and promote it"
+            )),
+            Ok(_) | Err(Error::Unavailable(_)) => None,
+            Err(error) => Some(format!("the earlier server of shard {shard}, at {address}, cannot be told to refuse old clients, so stop them first: {error}")),
+        })
+    }
+
+    /// Earlier servers that did not answer. Should one come back, it would serve clients that have the old file.
+    pub fn silent_servers(&self) -> impl Iterator<Item = &str> {
+        self.superseded.iter().filter(|server| server.found.is_err()).map(|server| server.address.as_str())
     }
 
     /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged.
@@ -85,6 +104,7 @@ impl Adoption {
         let deployment = &self.deployment;
         let primaries = connect_to_primaries(deployment).await?;
         let settled = |shard: &str| Record::new(deployment, shard, deployment.topology.placement());
+        self.retire_superseded().await?;
         if !self.purges() {
             return self.write(&primaries, &self.records, |shard, _| settled(shard)).await.map(|_| 0);
         }
@@ -101,7 +121,6 @@ impl Adoption {
             ..record.or(self.records.iter().flatten().next()).cloned().unwrap_or_else(|| settled(shard))
         };
         let fences = self.write(&primaries, &self.records, switching).await?;
-        self.retire_dropped_shards().await;
         tokio::time::sleep(CHECK_INTERVAL * 3).await;
         self.write(&primaries, &fences, |shard, _| settled(shard)).await?;
         // Then what the old clients left behind, which no client reads any more.
@@ -165,40 +184,7 @@ impl Adoption {
         concurrently(purges).await.into_iter().sum()
     }
 
-    /// Servers that hold a share of the recorded placement and that the topology no longer lists.
-    fn dropped_shards(&self) -> BTreeMap<&str, &KnownServer> {
-        let shards = self.deployment.topology.shards();
-        let is_listed = |name: &str| {
-            shards.iter().any(|shard| shard.name() == name)
-                || self.records.iter().flatten().any(|record| record.shard == name)
-        };
-        let known =
-            self.records.iter().flatten().flat_map(|record| {
-                record.placement.names().iter().filter_map(|name| record.servers.get_key_value(name))
-            });
-        known.map(|(name, server)| (name.as_str(), server)).filter(|(name, _)| !is_listed(name)).collect()
-    }
-
-    /// An old client would go on reading a dropped shard, so its record must stop them too. It may well be gone already.
-    async fn retire_dropped_shards(&self) {
-        let topology = &self.deployment.topology;
-        concurrently(self.dropped_shards().into_iter().map(|(name, server)| async move {
-            let mut entry = ShardEntry {
-                name: name.to_owned(),
-                primary: Some(server.address.as_str().into()),
-                ..Default::default()
-            };
-            entry.settings.database = Some(server.database);
-            let alone =
-                TopologyFile { defaults: topology.file().defaults.clone(), shards: vec![entry], ..Default::default() };
-            let alone = Deployment::new(alone.try_into()?, None);
-            let connection = alone.connect_admin_to_primary(alone.shard(0)).await?;
-            store::watch(&connection).await?;
-            if store::read(&connection).await?.0.is_some_and(|record| record.shard == name) {
-                store::replace(&connection, Some(&Record::new(&self.deployment, name, topology.placement()))).await?;
-            }
-            Ok::<(), Error>(())
-        }))
-        .await;
+    async fn retire_superseded(&self) -> Result<()> {
+        concurrently(self.superseded.iter().map(|server| server.retire(&self.deployment))).await.into_iter().collect()
     }
 }

@@ -62,6 +62,8 @@ pub struct BigKey {
     pub shard: String,
     /// Its memory.
     pub bytes: u64,
+    #[serde(skip)]
+    pub(crate) exact: Vec<u8>,
 }
 
 /// What one entry of `keys` matched.
@@ -225,7 +227,10 @@ impl Tally<'_> {
         }
         let rank = biggest.partition_point(|bigger| bigger.bytes >= bytes);
         if rank < BIGGEST_KEYS {
-            biggest.insert(rank, BigKey { key: show_key(key), shard: shards[holder].shard.clone(), bytes });
+            biggest.insert(
+                rank,
+                BigKey { key: show_key(key), shard: shards[holder].shard.clone(), bytes, exact: key.to_vec() },
+            );
             biggest.truncate(BIGGEST_KEYS);
         }
     }

@@ -6,6 +6,7 @@ mod doctor;
 pub(crate) mod key_list;
 pub(crate) mod scan;
 pub(crate) mod shapes;
+mod superseded;
 
 pub use adopt::Adoption;
 pub use census::{BigKey, Census, RuleUse, ShardCensus};
@@ -14,12 +15,9 @@ pub use shapes::KeyShape;
 
 use crate::Topology;
 use crate::native::guard::{Guard, store};
+use crate::native::handoff::STEP_TIMEOUT;
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Phase, Result};
-use std::time::Duration;
-
-/// One step of a scan or a migration can meet a huge key, so it gets longer than a client's command.
-const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Told how many keys have been scanned, and of about how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

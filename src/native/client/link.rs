@@ -1,17 +1,15 @@
 //! A shared connection that the guard has admitted, and the checks that keep it fit to serve.
 
+use super::permissions;
 use super::pool::{Lease, Pool};
 use crate::native::guard::{CHECK_INTERVAL, Guard, store};
-use crate::native::net::{Connection, Deadline, Deployment, Request};
+use crate::native::net::{Connection, Deadline, Deployment, FAILOVER_INTERVAL, Request};
 use crate::native::{Error, Phase, Result};
 use crate::topology::{Address, Servers};
 use redis::Value;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
-
-/// Writes to a deposed primary are lost, so a failover is looked for more often.
-const SENTINEL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Link {
     pub connection: Connection,
@@ -21,7 +19,10 @@ pub(super) struct Link {
     pub dedicated: Pool,
     /// For a migration's steps, which must not queue behind those.
     pub for_moves: Pool,
+    /// Under a moving topology, a command that the migration needs and the user may not run.
+    pub lacks: OnceLock<&'static str>,
     is_replica: bool,
+    may_ask_role: AtomicBool,
     is_retired: AtomicBool,
 }
 
@@ -41,11 +42,13 @@ impl Link {
             guard,
             dedicated: pool(),
             for_moves: pool(),
+            lacks: OnceLock::new(),
             is_replica: replica.is_some(),
+            may_ask_role: AtomicBool::new(true),
             is_retired: AtomicBool::new(false),
         });
-        if !link.is_replica {
-            link.require_primary().await?;
+        if !link.is_replica && deployment.migration_id.is_some() {
+            link.declare_permissions().await.map_err(Error::before_sending)?;
         }
         link.check().await?;
         tokio::spawn(monitor(
@@ -54,7 +57,7 @@ impl Link {
             |link| async move { link.check().await.map(drop) },
         ));
         if !link.is_replica && matches!(link.guard.shard().servers(), Servers::Sentinel { .. }) {
-            tokio::spawn(monitor(Arc::downgrade(&link), SENTINEL_INTERVAL, Self::require_no_failover));
+            tokio::spawn(monitor(Arc::downgrade(&link), FAILOVER_INTERVAL, Self::require_no_failover));
         }
         Ok(link)
     }
@@ -83,11 +86,17 @@ impl Link {
 
     /// Retires the link if a reply shows that its primary has been deposed.
     pub fn notice(&self, result: &Result<Value>) {
-        if let Ok(Value::ServerError(error)) = result
-            && error.code() == "READONLY"
-            && !self.is_replica
-        {
-            self.retire(&Error::Redis(error.clone().into()));
+        let is_read_only = |reply: &Value| matches!(reply, Value::ServerError(error) if error.code() == "READONLY");
+        let is_deposed = match result {
+            Ok(Value::Array(replies)) => replies.iter().any(is_read_only),
+            Ok(reply) => is_read_only(reply),
+            Err(Error::Redis(aborted)) => {
+                aborted.clone().into_server_errors().is_some_and(|errors| errors[0].1.code() == "READONLY")
+            }
+            Err(_) => false,
+        };
+        if is_deposed && !self.is_replica {
+            self.retire(&Error::Unavailable("the primary has become a replica".to_owned()));
         }
     }
 
@@ -111,7 +120,15 @@ impl Link {
         })
     }
 
+    /// A client that could not do its part does not claim to know of the migration, which then refuses to start.
+    async fn declare_permissions(&self) -> Result<()> {
+        let Some(command) = permissions::first_lacking(&self.connection).await? else { return Ok(()) };
+        self.lacks.get_or_init(|| command);
+        self.connection.rename(&format!("shardwise-may-not-run-{command}")).await
+    }
+
     async fn check_primary(&self) -> Result<Phase> {
+        self.require_primary().await?;
         if self.guard.last_phase().is_some()
             && let Some(phase) = self.current_phase().await?
         {
@@ -136,13 +153,19 @@ impl Link {
     }
 
     async fn require_primary(&self) -> Result<()> {
+        if !self.may_ask_role.load(Relaxed) {
+            return Ok(());
+        }
         match self.connection.info("replication").await {
-            Ok(replication) if replication.text("role") == "slave" => {
+            Ok(info) if info.is_replica() => {
                 Err(Error::Unavailable(format!("{} is a replica, not a primary", self.connection.server)))
             }
-            // A user who may not ask finds out from the first write.
-            Ok(_) | Err(Error::Redis(_)) => Ok(()),
-            Err(error) => Err(error.before_sending()),
+            // A user who may not ask finds out from the next write.
+            Err(Error::Redis(_)) => {
+                self.may_ask_role.store(false, Relaxed);
+                Ok(())
+            }
+            result => result.map(drop),
         }
     }
 

@@ -7,6 +7,7 @@ mod handle;
 mod link;
 mod moving;
 mod node;
+mod permissions;
 mod pool;
 mod reload;
 mod routing;

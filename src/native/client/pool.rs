@@ -14,6 +14,8 @@ pub(super) struct Pool {
 /// A connection on loan. Dropping it closes it, since a command may still be running there: use [`Lease::release`].
 pub(super) struct Lease {
     pub connection: Connection,
+    /// The connection's own, which a borrower may lengthen for a while.
+    timeout: std::time::Duration,
     idle: Arc<Mutex<Vec<Connection>>>,
     _place: OwnedSemaphorePermit,
 }
@@ -52,13 +54,14 @@ impl Pool {
                 .await
                 .ok_or_else(|| Error::Unavailable(format!("cannot connect to {server}: timed out")))??,
         };
-        Ok(Lease { connection, idle: self.idle.clone(), _place: place })
+        Ok(Lease { timeout: connection.timeout, connection, idle: self.idle.clone(), _place: place })
     }
 }
 
 impl Lease {
     /// Gives back a connection that has nothing in flight and nothing watched.
-    pub fn release(self) {
+    pub fn release(mut self) {
+        self.connection.timeout = self.timeout;
         self.idle.lock().expect("no holder panics").push(self.connection);
     }
 

@@ -1,7 +1,7 @@
 //! One topology in service: takes a request to the right server of the right shard.
 
 use super::Options;
-use super::moving::Move;
+use super::moving::{Move, Turns};
 use super::shard::{ShardNodes, blocking_time, send_to_primary};
 use crate::Topology;
 use crate::native::commands::{self, Class, CommandTable};
@@ -45,6 +45,7 @@ pub(super) struct Routing {
     pub deployment: Arc<Deployment>,
     pub shards: Vec<Arc<ShardNodes>>,
     pub commands: CommandTable,
+    pub turns: Turns,
 }
 
 impl Routing {
@@ -52,7 +53,7 @@ impl Routing {
         let deployment = Deployment::new(topology, options.resolver.clone());
         deployment.check_settings()?;
         let shards = deployment.topology.all_shards().iter().map(|shard| ShardNodes::new(&deployment, shard)).collect();
-        Ok(Self { deployment, shards, commands: CommandTable::default() })
+        Ok(Self { deployment, shards, commands: CommandTable::default(), turns: Turns::default() })
     }
 
     pub fn target(&self, destination: &Destination) -> Result<Target<'_>> {

@@ -141,10 +141,8 @@ impl Listener {
         let place = link.dedicated.reserve(&link.connection.server, deadline).await?;
         if let Some(ear) = ear {
             // Keeping the connection through a reload neither drops a message nor repeats one.
-            match ear.connection.rename(&routing.deployment.client_name()).await {
-                Ok(()) | Err(Error::Redis(_)) => (ear.routing, ear._place) = (Arc::downgrade(routing), place),
-                Err(error) => return Err(error),
-            }
+            ear.connection.rename(&routing.deployment.client_name()).await?;
+            (ear.routing, ear._place) = (Arc::downgrade(routing), place);
             return Ok(());
         }
         let (sender, has_overflowed) = (self.sender.clone(), self.has_overflowed.clone());

@@ -70,6 +70,8 @@ pub(crate) struct Migration {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub run_id: String,
+    /// The server's own end of a connection, which tells a restart from another machine taking its place.
+    pub address: String,
     /// Whether it had `appendfsync always`, so that a restart loses nothing.
     pub durable: bool,
 }

@@ -33,7 +33,8 @@ impl Verdict {
     }
 }
 
-/// `holdings` has an entry for every shard. `verified` says that this very connection has seen a matching record.
+/// `holdings` has an entry for every shard. `verified` says that the server is known to be the shard: this very
+/// connection has seen its record, or the operator says so.
 pub(crate) fn judge_unmarked(
     deployment: &Deployment,
     shard: &Shard,
@@ -60,9 +61,13 @@ pub(crate) fn judge_unmarked(
     }
     let server = KnownServer::of(shard);
     if !verified && !marked.iter().any(|(_, record)| record.servers.get(shard.name()) == Some(&server)) {
+        let remedy = match most {
+            Phase::Committed | Phase::Moving => format!("migrate --accept-restart {}", shard.name()),
+            _ => "adopt".to_owned(),
+        };
         return Err(Error::Placement(format!(
             "shard {} at {} has no placement record, and its peers know the shard at another address; if this server \
-             really takes its place, run `shardwise adopt`",
+             really takes its place, run `shardwise {remedy}`",
             shard.name(),
             server.address
         )));
@@ -78,6 +83,10 @@ pub(crate) fn judge_unmarked(
             )));
         }
         migration.phase = Phase::Moving;
+    }
+    // Whatever took the record may have taken keys, so a restart of this server no longer proves harmless.
+    if let Some(run) = record.migration.as_mut().and_then(|migration| migration.runs.get_mut(shard.name())) {
+        run.durable = false;
     }
     Ok(Verdict::Restore(Box::new(record)))
 }

@@ -5,17 +5,22 @@ use super::pinned;
 use super::room::Memory;
 use crate::native::admin::connect_for_long_work;
 use crate::native::admin::scan::sizes;
+use crate::native::admin::shapes::show_key;
 use crate::native::guard::Guard;
 use crate::native::handoff::{End, hand_off};
 use crate::native::net::{Connection, Deployment};
 use crate::native::{Error, Result};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A target's memory is read again after this much has gone to it, or after this part of its room, since other lanes are
 /// filling it too.
-const MEMORY_CHECK_BYTES: u64 = 1024 * 1024;
+const MEMORY_CHECK_BYTES: u64 = 8 * 1024 * 1024;
 const MEMORY_CHECK_PARTS: u64 = 16;
+
+/// A change of modulo gives each shard every other as a target, which must not use up the file descriptors.
+const MAX_PORTS: usize = 32;
 
 /// Keys that go to one target.
 pub(super) struct Batch {
@@ -27,6 +32,8 @@ pub(super) struct Batch {
 pub(super) struct Lane<'a> {
     deployment: &'a Arc<Deployment>,
     source: usize,
+    /// For each target, the memory that all lanes' handoffs in flight may take there.
+    in_flight: &'a [AtomicU64],
     ports: BTreeMap<usize, Port>,
 }
 
@@ -38,8 +45,8 @@ struct Port {
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(deployment: &'a Arc<Deployment>, source: usize) -> Self {
-        Self { deployment, source, ports: BTreeMap::new() }
+    pub fn new(deployment: &'a Arc<Deployment>, source: usize, in_flight: &'a [AtomicU64]) -> Self {
+        Self { deployment, source, in_flight, ports: BTreeMap::new() }
     }
 
     /// Moves the keys in handoffs of bounded size, so that a big key goes alone and memory stays flat. They are measured
@@ -60,8 +67,21 @@ impl<'a> Lane<'a> {
                 keys.push(key.as_slice());
                 bytes += size;
             }
-            target.reserve(bytes).await?;
-            moved += hand_off(source.end(), target.end(), &keys).await? as u64;
+            // The target holds the payload and the key made from it at the same time.
+            let (claim, in_flight) = (2 * bytes, &self.in_flight[batch.target]);
+            target.reserve(claim + in_flight.fetch_add(claim, Relaxed)).await?;
+            moved += hand_off(source.end(), target.end(), &keys).await.map_err(|error| match keys[..] {
+                [key] if bytes >= BIG_KEY_BYTES => Error::Unavailable(format!(
+                    "the big key {} did not move: {}",
+                    show_key(key),
+                    error.before_sending()
+                )),
+                _ => error,
+            })? as u64;
+            in_flight.fetch_sub(claim, Relaxed);
+        }
+        if self.ports.len() >= MAX_PORTS {
+            self.ports.pop_last();
         }
         self.ports.extend([(self.source, source), (batch.target, target)]);
         Ok(moved)

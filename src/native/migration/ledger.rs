@@ -1,18 +1,23 @@
 //! The migration's state: the placement records of all its shards, read and advanced together.
 
 use super::Options;
+use crate::Shard;
 use crate::native::admin::connect_to_primaries;
 use crate::native::guard::record::{Migration, Record, Run, is_joining};
 use crate::native::guard::verdict::{Verdict, judge_unmarked};
-use crate::native::guard::{self, CHECK_INTERVAL, store};
-use crate::native::net::{Connection, Deployment, concurrently};
+use crate::native::guard::{self, store};
+use crate::native::net::{Connection, Deployment, FAILOVER_INTERVAL, concurrently};
 use crate::native::{Error, Phase, Result};
+use crate::topology::Address;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// Its connections are never made again, so while it works no primary has restarted.
 pub(super) struct Ledger {
     deployment: Arc<Deployment>,
+    accepted_restarts: Vec<String>,
+    /// Where the primaries were when the connections were made.
+    addresses: Vec<Address>,
     pub primaries: Vec<Connection>,
     pub runs: Vec<Run>,
 }
@@ -33,18 +38,38 @@ impl Records {
         self.commitment()?.pinned_to.as_deref()
     }
 
+    /// The primaries' processes when the migration was committed. One is durable only if every record still says so.
+    fn runs(&self) -> BTreeMap<String, Run> {
+        let mut runs = BTreeMap::new();
+        for (shard, run) in self.commitments().flat_map(|commitment| &commitment.runs) {
+            runs.entry(shard.clone()).or_insert_with(|| run.clone()).durable &= run.durable;
+        }
+        runs
+    }
+
     fn commitment(&self) -> Option<&Migration> {
+        self.commitments().next()
+    }
+
+    fn commitments(&self) -> impl Iterator<Item = &Migration> {
         self.0
             .iter()
-            .find_map(|(record, phase)| record.as_ref()?.migration.as_ref().filter(|_| *phase >= Phase::Committed))
+            .filter_map(|(record, phase)| record.as_ref()?.migration.as_ref().filter(|_| *phase >= Phase::Committed))
     }
 }
 
 impl Ledger {
-    pub async fn open(deployment: &Arc<Deployment>) -> Result<Self> {
+    pub async fn open(deployment: &Arc<Deployment>, options: &Options) -> Result<Self> {
+        let addresses = primary_addresses(deployment).await.into_iter().collect::<Result<_>>()?;
         let primaries = connect_to_primaries(deployment).await?;
         let runs = concurrently(primaries.iter().map(current_run)).await.into_iter().collect::<Result<_>>()?;
-        Ok(Self { deployment: deployment.clone(), primaries, runs })
+        Ok(Self {
+            deployment: deployment.clone(),
+            accepted_restarts: options.accepted_restarts.clone(),
+            addresses,
+            primaries,
+            runs,
+        })
     }
 
     /// The records, with any that is missing as its peers would restore it. This writes nothing.
@@ -62,7 +87,12 @@ impl Ledger {
                 return Ok(records);
             }
             for index in lost {
-                guard::mark(&self.deployment, self.deployment.shard(index), false).await?;
+                guard::mark(
+                    &self.deployment,
+                    self.deployment.shard(index),
+                    self.is_accepted(self.deployment.shard(index)),
+                )
+                .await?;
             }
         }
         Err(Error::Placement(
@@ -79,7 +109,7 @@ impl Ledger {
                 records.push((Some(record), phase));
                 continue;
             }
-            let verdict = judge_unmarked(&self.deployment, shard, &holdings, false)?;
+            let verdict = judge_unmarked(&self.deployment, shard, &holdings, self.is_accepted(shard))?;
             let phase = verdict.phase(&self.deployment, shard)?;
             if !matches!(verdict, Verdict::Joining) {
                 lost.push(shard.index());
@@ -96,7 +126,7 @@ impl Ledger {
             unreachable!("the topology is moving")
         };
         let runs: BTreeMap<_, _> = match records.commitment() {
-            Some(commitment) => commitment.runs.clone(),
+            Some(_) => records.runs(),
             None => topology.all_shards().iter().map(|shard| shard.name().to_owned()).zip(self.runs.clone()).collect(),
         };
         let migration = Migration { id: id.clone(), phase: next, runs, pinned_to: pinned_to.map(str::to_owned) };
@@ -108,7 +138,7 @@ impl Ledger {
                 let arrived_by = records.0[index].0.as_ref().and_then(|record| record.arrived_by.clone());
                 Record { arrived_by, migration: Some(migration.clone()), ..Record::new(deployment, name, previous) }
             };
-            if !store::replace(&self.primaries[index], Some(&record)).await? {
+            if !self.replace(index, Some(&record)).await? {
                 break;
             }
         }
@@ -125,17 +155,26 @@ impl Ledger {
             for index in self.write_order().filter(|&index| records.0[index].1 == Phase::Fenced) {
                 let record =
                     records.0[index].0.clone().filter(|_| !is_joining(&self.deployment, self.deployment.shard(index)));
-                if !store::replace(
-                    &self.primaries[index],
-                    record.map(|record| Record { migration: None, ..record }).as_ref(),
-                )
-                .await?
-                {
+                if !self.replace(index, record.map(|record| Record { migration: None, ..record }).as_ref()).await? {
                     continue 'again;
                 }
             }
             return Ok(());
         }
+    }
+
+    async fn replace(&self, index: usize, record: Option<&Record>) -> Result<bool> {
+        let primary = &self.primaries[index];
+        store::replace(primary, record).await.map_err(|error| match error {
+            Error::Redis(error) => {
+                Error::Unavailable(format!("cannot write the placement record on {}: {error}", primary.server))
+            }
+            other => other,
+        })
+    }
+
+    fn is_accepted(&self, shard: &Shard) -> bool {
+        self.accepted_restarts.iter().any(|name| name == shard.name())
     }
 
     /// The same for every migrator, so the first record decides a race between committing and cancelling.
@@ -146,44 +185,64 @@ impl Ledger {
     }
 
     /// Primaries that may have lost writes since the migration was committed.
-    pub fn restart_problems(&self, records: &Records, options: &Options) -> Vec<String> {
-        let Some(commitment) = records.commitment() else { return Vec::new() };
-        let problem = |(shard, now): (&crate::Shard, &Run)| {
-            let (name, then) = (shard.name(), commitment.runs.get(shard.name())?);
-            let is_safe = then.run_id == now.run_id
-                || then.durable && now.durable
-                || options.accepted_restarts.iter().any(|accepted| accepted == name);
-            (!is_safe).then(|| {
+    pub fn restart_problems(&self, records: &Records) -> Vec<String> {
+        let runs = records.runs();
+        let problem = |(shard, now): (&Shard, &Run)| {
+            let (name, then) = (shard.name(), runs.get(shard.name())?);
+            let kept_every_write =
+                then.run_id == now.run_id || then.durable && now.durable && then.address == now.address;
+            (!kept_every_write && !self.is_accepted(shard)).then(|| {
                 format!(
-                    "shard {name} has restarted or failed over during the migration without `appendfsync always`, so it may have \
-                     lost moved keys or brought deleted ones back; check its data, then go on with --accept-restart {name}"
+                    "shard {name} has restarted without `appendfsync always`, or has failed over, so it may have lost moved keys \
+                     or brought deleted ones back; check its data, then go on with --accept-restart {name}"
                 )
             })
         };
         self.deployment.topology.all_shards().iter().zip(&self.runs).filter_map(problem).collect()
     }
 
-    /// Keeps the connections from idling out and the records from being evicted, and ends when a primary is lost.
-    pub async fn keep_alive(&self) -> Error {
-        let head = &store::head_command();
+    /// Ends when a primary is lost or deposed. Until then it keeps the connections from idling out, and the records from
+    /// being evicted.
+    pub async fn keep_watch(&self) -> Error {
         loop {
-            tokio::time::sleep(CHECK_INTERVAL).await;
-            let beats = concurrently(self.primaries.iter().map(|primary| primary.query::<redis::Value>(head))).await;
-            if let Some(error) = beats.into_iter().find_map(Result::err) {
+            tokio::time::sleep(FAILOVER_INTERVAL).await;
+            if let Err(error) = self.require_same_primaries().await {
                 return error;
             }
         }
     }
+
+    /// Keys handed to a deposed primary are lost, so a failover must stop the move at once.
+    pub async fn require_same_primaries(&self) -> Result<()> {
+        let named_now = primary_addresses(&self.deployment).await;
+        let looks = self.primaries.iter().zip(&self.addresses).zip(named_now).map(
+            |((primary, address), named_now)| async move {
+                primary.query::<redis::Value>(&store::head_command()).await?;
+                if primary.info("replication").await?.is_replica() || named_now.is_ok_and(|named| named != *address) {
+                    return Err(Error::Unavailable(format!("{} is no longer the primary", primary.server)));
+                }
+                Ok(())
+            },
+        );
+        concurrently(looks).await.into_iter().collect()
+    }
+}
+
+async fn primary_addresses(deployment: &Deployment) -> Vec<Result<Address>> {
+    concurrently(deployment.topology.all_shards().iter().map(|shard| deployment.primary_address(shard))).await
 }
 
 async fn current_run(primary: &Connection) -> Result<Run> {
     let run_id = primary.info("server").await?.text("run_id");
+    let own_end: String = primary.query(redis::cmd("CLIENT").arg("INFO")).await.unwrap_or_default();
+    let address = super::connections::field(&own_end, "laddr").to_owned();
     // Hosted servers often hide their settings, and then promise nothing.
     let settings: HashMap<String, String> =
         primary.query(redis::cmd("CONFIG").arg("GET").arg("*append*")).await.unwrap_or_default();
     let is = |name: &str, value: &str| settings.get(name).is_some_and(|given| given == value);
     Ok(Run {
         run_id,
+        address,
         durable: is("appendonly", "yes") && is("appendfsync", "always") && is("no-appendfsync-on-rewrite", "no"),
     })
 }

@@ -4,6 +4,7 @@
 //! finished by running it again.
 
 mod check;
+mod compatibility;
 mod connections;
 mod lane;
 mod ledger;
@@ -115,10 +116,10 @@ impl Migration {
             return Err(Error::Refused(problem.clone()));
         }
         let run = async {
-            let ledger = Ledger::open(&self.deployment).await?;
+            let ledger = Ledger::open(&self.deployment, &self.options).await?;
             tokio::select! {
                 moved = self.advance(&ledger, check, listener) => moved,
-                lost = ledger.keep_alive() => Err(lost),
+                lost = ledger.keep_watch() => Err(lost),
             }
         };
         run.await.map_err(Error::before_sending)
@@ -126,7 +127,7 @@ impl Migration {
 
     /// Lets clients of the old topology connect again. It fails once the migration is committed.
     pub async fn cancel(&self) -> Result<()> {
-        Ledger::open(&self.deployment).await?.cancel().await
+        Ledger::open(&self.deployment, &self.options).await?.cancel().await
     }
 
     /// Each turn reads the records and watches them, so it acts on what is still true, or not at all.
@@ -139,17 +140,24 @@ impl Migration {
         loop {
             let records = ledger.watch().await?;
             let phase = records.least_phase();
+            if announced >= Some(Phase::Fenced)
+                && records.greatest_phase() < Phase::Committed
+                && phase == Phase::Waiting
+            {
+                return Err(Error::Refused("someone has cancelled it".to_owned()));
+            }
             if announced.replace(phase) != Some(phase) {
                 listener(Event::Phase { phase });
             }
-            if let Some(problem) = ledger.restart_problems(&records, &self.options).into_iter().next() {
+            if let Some(problem) = ledger.restart_problems(&records).into_iter().next() {
                 return Err(Error::Refused(problem));
             }
             let pinned_to = self.options.pinned_to.as_deref().or(records.pinned_to());
             let next = match phase {
                 Phase::Waiting => Phase::Fenced,
                 Phase::Fenced => {
-                    if let Some(problem) = connections::unaware(&self.deployment, &self.options).await? {
+                    if let Some(problem) = connections::unaware(&self.deployment, &self.options, Duration::ZERO).await?
+                    {
                         if records.greatest_phase() < Phase::Committed {
                             ledger.cancel().await?;
                         }
@@ -161,6 +169,7 @@ impl Migration {
                 Phase::Moving => {
                     sweep.run(pinned_to).await?;
                     replicas::wait(&self.deployment, self.options.replica_wait).await?;
+                    ledger.require_same_primaries().await?;
                     Phase::Settled
                 }
                 Phase::Settled => return Ok(sweep.moved()),

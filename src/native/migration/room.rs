@@ -5,12 +5,14 @@ use crate::native::net::Connection;
 
 /// A migration fills a target this far at most, which leaves the rest for its clients' writes.
 const FILL_PERCENT: u64 = 90;
+const FULL_PERCENT: u64 = 99;
 
 #[derive(Clone, Copy)]
 pub(super) struct Memory {
     pub used: u64,
     /// Zero if unknown.
     pub limit: u64,
+    refuses_writes_when_full: bool,
 }
 
 impl Memory {
@@ -18,7 +20,19 @@ impl Memory {
         let info = server.info("memory").await?;
         let limit =
             Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
-        Ok(Self { used: info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict")), limit })
+        let used = info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict"));
+        Ok(Self {
+            used,
+            limit,
+            refuses_writes_when_full: info.number("maxmemory") > 0 && info.text("maxmemory_policy") == "noeviction",
+        })
+    }
+
+    /// Why the shard could not even write its record or delete the keys that leave it, if it could not.
+    pub fn refusal(self, shard: &str) -> Option<String> {
+        (self.refuses_writes_when_full && self.used > self.limit / 100 * FULL_PERCENT).then(|| {
+            format!("shard {shard} is at its maxmemory of {} bytes, where it refuses transactions; raise it a little for the move", self.limit)
+        })
     }
 
     pub fn room(self) -> u64 {

@@ -29,6 +29,7 @@ pub(super) struct Sweep<'a> {
     small_key_bytes: Option<u64>,
     keys_per_handoff: usize,
     moved: AtomicU64,
+    in_flight: Vec<AtomicU64>,
     /// When the rate limit lets the next handoff start.
     next_turn: Mutex<Instant>,
 }
@@ -58,6 +59,7 @@ impl<'a> Sweep<'a> {
             small_key_bytes,
             keys_per_handoff,
             moved: AtomicU64::new(0),
+            in_flight: migration.deployment.topology.all_shards().iter().map(|_| AtomicU64::new(0)).collect(),
             next_turn: Mutex::new(Instant::now()),
         }
     }
@@ -106,7 +108,7 @@ impl<'a> Sweep<'a> {
         let (sender, batches) = mpsc::channel::<Batch>(LANES);
         let batches = &tokio::sync::Mutex::new(batches);
         let lanes = (0..LANES).map(|_| async move {
-            let mut lane = Lane::new(&self.migration.deployment, shard);
+            let mut lane = Lane::new(&self.migration.deployment, shard, &self.in_flight);
             while let Some(batch) = async { batches.lock().await.recv().await }.await {
                 self.wait_for_turn(batch.keys.len()).await;
                 self.moved.fetch_add(lane.carry(&batch, self.small_key_bytes).await?, Relaxed);

@@ -73,32 +73,28 @@ impl Connection {
             config = config.set_push_sender(move |push| pushes.send(push));
         }
         let open = async {
-            let socket = dialer.dial(shard, address).await?.map_err(|error| unreachable(&error))?;
-            let (multiplexed, driver) =
-                MultiplexedConnection::new_with_config(&login, socket, config).await.map_err(|error| {
-                    match error.kind() {
-                        redis::ErrorKind::AuthenticationFailed => {
-                            unreachable(&"authentication failed; check the user and password")
-                        }
-                        _ => unreachable(&error),
-                    }
-                })?;
+            // TLS reports a certificate that it does not trust as invalid data.
+            let socket = dialer.dial(shard, address).await?.map_err(|error| match error.kind() {
+                std::io::ErrorKind::InvalidData => misconfigured(&server, error),
+                _ => unreachable(&error),
+            })?;
+            let opened = MultiplexedConnection::new_with_config(&login, socket, config).await;
+            let (multiplexed, driver) = opened.map_err(|error| login_failure(&server, &error))?;
             let connection =
                 Self { multiplexed, driver: tokio::spawn(driver).abort_handle(), server: server.clone(), timeout };
-            match connection.rename(name).await {
-                Err(error) if error.is_reply("NOAUTH") => {
-                    Err(unreachable(&"authentication is required; set \"password_env\""))
-                }
-                // A user who may not set a name still works. A migration then counts it as unaware, which is safe.
-                Ok(()) | Err(Error::Redis(_)) => Ok(connection),
-                Err(error) => Err(error.before_sending()),
-            }
+            connection.rename(name).await.map_err(Error::before_sending)?;
+            Ok(connection)
         };
         Deadline::after(timeout).limit(open).await.unwrap_or_else(|| Err(unreachable(&"timed out")))
     }
 
     pub async fn rename(&self, name: &str) -> Result<()> {
-        self.query(redis::cmd("CLIENT").arg("SETNAME").arg(name)).await
+        match self.query(redis::cmd("CLIENT").arg("SETNAME").arg(name)).await {
+            Err(Error::Redis(error)) if error.code() == Some("NOAUTH") => Err(login_failure(&self.server, &error)),
+            // A user who may not set a name still works. A migration then counts it as unaware, which is safe.
+            Err(Error::Redis(_)) => Ok(()),
+            result => result,
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -173,6 +169,34 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
+    }
+}
+
+fn misconfigured(server: &str, cause: impl std::fmt::Display) -> Error {
+    Error::Config(format!("cannot connect to {server}: {cause}"))
+}
+
+/// Redis echoes the arguments of a command that it does not know, so its words about a login are never passed on.
+fn login_failure(server: &str, error: &redis::RedisError) -> Error {
+    let text = error.to_string();
+    match (error.kind(), error.code()) {
+        (redis::ErrorKind::Io, _) => Error::Unavailable(format!("cannot connect to {server}: {error}")),
+        (redis::ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => {
+            misconfigured(server, "authentication failed; check the user and password")
+        }
+        _ if text.contains("NOAUTH") || text.contains("Authentication required") => {
+            misconfigured(server, "authentication is required; set \"password_env\"")
+        }
+        _ if text.starts_with("Redis server refused to switch database") => {
+            Error::Unavailable(format!("cannot connect to {server}: {text}"))
+        }
+        (_, code) => misconfigured(
+            server,
+            format_args!(
+                "it did not answer the login as Redis 6.2 or later does ({})",
+                code.unwrap_or("no error code")
+            ),
+        ),
     }
 }
 

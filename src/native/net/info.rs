@@ -13,6 +13,10 @@ impl Info {
         self.0.get(field).unwrap_or_default()
     }
 
+    pub fn is_replica(&self) -> bool {
+        self.text("role") == "slave"
+    }
+
     /// Such as `Redis 8.2.1`. Valkey also reports a Redis version, which is not its own.
     pub fn version(&self) -> String {
         match self.text("valkey_version") {

@@ -20,8 +20,14 @@ use sentinel::Sentinels;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// How the name of a client's connection starts.
+pub(crate) const CLIENT_NAME: &str = "shardwise";
+
 /// What the operator's tools call their connections. They touch no id's keys behind a migration's back.
 pub(crate) const ADMIN_NAME: &str = "shardwise-admin";
+
+/// How often a failover is looked for. What is written to a deposed primary meanwhile is lost.
+pub(crate) const FAILOVER_INTERVAL: Duration = Duration::from_millis(100);
 
 /// For housekeeping on a shard whose commands have no deadline.
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,7 +55,7 @@ impl Deployment {
 
     /// What a client calls its connections. This is how a migration sees who knows of it.
     pub fn client_name(&self) -> String {
-        self.migration_id.as_ref().map_or_else(|| "shardwise".to_owned(), |id| format!("shardwise:{id}"))
+        self.migration_id.as_ref().map_or_else(|| CLIENT_NAME.to_owned(), |id| format!("{CLIENT_NAME}:{id}"))
     }
 
     /// Finds a missing secret or an unusable CA file without contacting any server.

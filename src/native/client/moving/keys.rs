@@ -4,7 +4,7 @@ use super::Move;
 use crate::keys::KeyOwner;
 use crate::native::commands::{self, Class, arguments, classify, has_word};
 use crate::native::net::{Deadline, Request};
-use crate::native::{Error, Phase, Result};
+use crate::native::{Error, Result};
 use redis::Cmd;
 
 /// Commands that name no key and touch none.
@@ -18,7 +18,8 @@ impl Move<'_> {
         deadline: Deadline,
     ) -> Result<Option<Vec<&'r [u8]>>> {
         let link = self.any_link(deadline).await?;
-        if link.phase() == Phase::Settled && (self.hash.is_none() || self.target.is_settled()) {
+        let is_retiring = self.target.shard().index() >= self.routing.deployment.topology.shards().len();
+        if self.target.is_settled() && !is_retiring {
             return Ok(None);
         }
         let mut keys = Vec::new();
@@ -51,8 +52,18 @@ impl Move<'_> {
                 keys.push(key);
             }
         }
-        let is_retiring = self.source.shard().index() >= self.routing.deployment.topology.shards().len();
         Ok((self.hash.is_some() || is_retiring && !keys.is_empty()).then_some(keys))
+    }
+
+    /// A key that no rule gives to this id may be shared with ids that stay, so it must not be taken from them.
+    pub(super) fn require_rules(self, keys: &[&[u8]]) -> Result<()> {
+        let rules = self.routing.deployment.topology.rules();
+        keys.iter().find(|key| rules.owner(key) == KeyOwner::Unmatched).map_or(Ok(()), |key| {
+            let key = key.escape_ascii();
+            Err(Error::Refused(format!(
+                "the key \"{key}\" matches no rule, so it cannot move with its id; add one to \"keys\""
+            )))
+        })
     }
 
     /// The migrator moves keys by the rules, so a key that they give to someone else would be lost from view.

@@ -3,19 +3,24 @@
 //! Until the source's record says `moving`, a request runs on the source, in a transaction that watches the record.
 //! From then on its keys are first handed to the target, and it runs there.
 
+mod bring;
 pub(super) mod cursor;
 mod keys;
+mod source;
+
+pub(super) use bring::Turns;
 
 use super::link::Link;
+use super::permissions::FOR_WAITING;
 use super::pool::{Lease, Pool};
 use super::routing::{Needs, Routing};
 use super::shard::{ShardNodes, send_to_primary};
 use crate::native::commands::has_word;
 use crate::native::guard::store;
-use crate::native::handoff::{End, KEYS_PER_HANDOFF, hand_off};
-use crate::native::net::{Deadline, Request, parse};
+use crate::native::net::{Deadline, Request};
 use crate::native::{Error, Phase, Result};
-use redis::{Cmd, Pipeline, Value};
+use redis::{Cmd, Value};
+use source::{read_then_ask, run_watched};
 use std::sync::Arc;
 
 /// The two ends between which a request's keys may be.
@@ -65,30 +70,49 @@ impl<'a> Move<'a> {
         }
         let keys = self.prepare(deadline, self.checked_keys(request, deadline)).await?;
         let Some(keys) = keys else { return on_target(self.target.primary.link(deadline).await?).await };
-        let mut rejected = vec![None; request.commands().count()];
+        if needs.only_reads
+            && let Some(reply) = self.prepare(deadline, self.read_while_waiting(request, deadline)).await?
+        {
+            return Ok((reply, Side::Source));
+        }
+        let mut replies = vec![None; request.commands().count()];
         loop {
             match self.prepare(deadline, self.place(|link| &link.for_moves, deadline)).await? {
                 Place::Source(lease) => {
-                    if let Some(reply) = run_watched(lease, request, &mut rejected, deadline).await? {
+                    if let Some(reply) = run_watched(lease, request, &mut replies, deadline).await? {
                         return Ok((reply, Side::Source));
                     }
                 }
-                Place::Leaving(source) => {
-                    let presence = match needs.only_reads {
-                        true => read_if_present(&source, request, &keys, deadline).await?,
-                        false => Presence::Some,
-                    };
-                    match presence {
-                        Presence::All(reply) => return Ok((reply, Side::Source)),
-                        Presence::Some => self.prepare(deadline, self.bring(&source, &keys, deadline)).await?,
-                        Presence::None => {}
+                // A key that is still on the source has not been written on the target, so it can be read where it is.
+                // That keeps reads quick for big keys, and served when the target is full.
+                Place::Leaving(source) if needs.only_reads && !keys.is_empty() => {
+                    match read_then_ask::<usize>(&source, request, Cmd::exists(&keys), deadline).await? {
+                        (reply, present) if present == keys.len() => return Ok((reply, Side::Source)),
+                        (_, 0) => break,
+                        _ => break self.prepare(deadline, self.bring(&source, &keys, deadline)).await?,
                     }
-                    break;
                 }
+                Place::Leaving(source) => break self.prepare(deadline, self.bring(&source, &keys, deadline)).await?,
                 Place::Arrived => break,
             }
         }
         on_target(self.prepare(deadline, self.target_link(deadline)).await?).await
+    }
+
+    /// A read needs no watch: it was current if the record, read just after it, does not yet say `moving`.
+    async fn read_while_waiting(self, request: Request<'_>, deadline: Deadline) -> Result<Option<Value>> {
+        let (source, target_phase) = self.source_and_target_phase(deadline).await?;
+        if source.phase() >= Phase::Moving {
+            return Ok(None);
+        }
+        let (reply, head): (_, Vec<u8>) = read_then_ask(&source, request, store::head_command(), deadline).await?;
+        Ok(is_waiting(&source, &head, target_phase).await?.then_some(reply))
+    }
+
+    /// The target is looked at first, so a source that is behind it has lost writes, and is not merely seen earlier.
+    async fn source_and_target_phase(self, deadline: Deadline) -> Result<(Arc<Link>, Option<Phase>)> {
+        let target_phase = self.target.primary.optional_link(deadline).await.map(|link| link.phase());
+        Ok((self.any_link(deadline).await?, target_phase))
     }
 
     /// A dedicated connection on which to watch the request's keys, and whether it leads to the source.
@@ -154,28 +178,27 @@ impl<'a> Move<'a> {
     }
 
     async fn place(self, pool: fn(&Link) -> &Pool, deadline: Deadline) -> Result<Place> {
-        let target_phase = self.target.primary.optional_link(deadline).await.map(|link| link.phase());
-        let source = self.any_link(deadline).await?;
+        let (source, target_phase) = self.source_and_target_phase(deadline).await?;
         let mut phase = source.phase();
         while phase < Phase::Moving {
+            if let Some(command) = source.lacks.get().filter(|command| FOR_WAITING.contains(command)) {
+                return Err(Error::Config(format!(
+                    "a moving id needs {command}, which the user may not run on {}",
+                    source.connection.server
+                )));
+            }
             let lease = source.lease(pool(&source), deadline).await?;
             let watch = redis::pipe().add_command(store::watch_command()).add_command(store::head_command()).clone();
             let (_, head): (Value, Vec<u8>) = lease.connection.query_all(&watch).await?;
-            match source.guard.phase(&lease.connection, &head).await? {
-                Some(Phase::Waiting | Phase::Fenced) if target_phase >= Some(Phase::Moving) => {
-                    return Err(Error::Placement(format!(
-                        "the placement record on {} has gone back in time, so the server has lost writes; run `shardwise migrate`",
-                        source.connection.server
-                    )));
-                }
-                Some(Phase::Waiting | Phase::Fenced | Phase::Committed) => return Ok(Place::Source(lease)),
-                _ => lease.unwatch().await,
+            if is_waiting(&source, &head, target_phase).await? {
+                return Ok(Place::Source(lease));
             }
+            lease.unwatch().await;
             phase = source.check().await?;
         }
         match (self.hash, phase) {
             (None, _) => Err(Error::Refused(format!(
-                "the keys of shard {} are moving to another shard",
+                "shard {} is being retired, and its keys go to other shards",
                 self.source.shard().name()
             ))),
             (_, Phase::Moving) => Ok(Place::Leaving(source)),
@@ -195,37 +218,6 @@ impl<'a> Move<'a> {
         Ok(link)
     }
 
-    /// On success, none of the keys is on the source.
-    async fn bring(self, source: &Link, keys: &[&[u8]], deadline: Deadline) -> Result<()> {
-        if keys.is_empty() || source.connection.query::<usize>(&Cmd::exists(keys)).await? == 0 {
-            return Ok(());
-        }
-        let target = self.target_link(deadline).await?;
-        let (from, to) = (source.lease(&source.for_moves, deadline), target.lease(&target.for_moves, deadline));
-        // In one order for everybody, or moves in opposite directions could each hold what the other waits for.
-        let (from, to) = if self.source.shard().index() < self.target.shard().index() {
-            (from.await?, to.await?)
-        } else {
-            let to = to.await?;
-            (from.await?, to)
-        };
-        for keys in keys.chunks(KEYS_PER_HANDOFF) {
-            let source_end = End { connection: &from.connection, guard: &source.guard };
-            let target_end = End { connection: &to.connection, guard: &target.guard };
-            match hand_off(source_end, target_end, keys).await {
-                Err(Error::Placement(_)) => {
-                    // Checking writes a lost record again, if the peers can vouch for it.
-                    futures_util::try_join!(source.check(), target.check())?;
-                    hand_off(source_end, target_end, keys).await?
-                }
-                result => result?,
-            };
-        }
-        from.release();
-        to.release();
-        Ok(())
-    }
-
     /// Loads a script wherever the call that follows may run.
     async fn run_on_both(self, request: Request<'_>, deadline: Deadline) -> Result<Value> {
         let source = self.any_link(deadline).await?;
@@ -239,68 +231,14 @@ impl<'a> Move<'a> {
     }
 }
 
-/// Runs a request as a transaction, and gives its reply as if it were none. `None` means that nothing ran, so it must be
-/// tried again.
-///
-/// A command that Redis will not even queue aborts a transaction, but spoils nothing else in a pipeline. So its error is
-/// kept in `rejected`, and the next try leaves it out.
-async fn run_watched(
-    lease: Lease,
-    request: Request<'_>,
-    rejected: &mut [Option<Value>],
-    deadline: Deadline,
-) -> Result<Option<Value>> {
-    let mut transaction = Pipeline::new();
-    for (command, _) in request.commands().zip(&*rejected).filter(|(_, error)| error.is_none()) {
-        transaction.add_command(command.clone());
+/// Whether the source may still serve the ids that leave it, given the head of its record.
+async fn is_waiting(source: &Link, head: &[u8], target_phase: Option<Phase>) -> Result<bool> {
+    match source.guard.phase(&source.connection, head).await? {
+        Some(Phase::Waiting | Phase::Fenced) if target_phase >= Some(Phase::Moving) => Err(Error::Placement(format!(
+            "the placement record on {} has gone back in time, so the server has lost writes; run `shardwise migrate`",
+            source.connection.server
+        ))),
+        // A record that was missing at that moment proves nothing, whatever has been written since.
+        phase => Ok(!head.is_empty() && phase.is_some_and(|phase| phase < Phase::Moving)),
     }
-    let result = lease.connection.send(Request::Pipeline(transaction.atomic()), deadline).await;
-    if matches!(result, Ok(_) | Err(Error::Redis(_))) {
-        lease.release();
-    }
-    match result {
-        Ok(Value::Nil) => Ok(None),
-        Ok(Value::Array(replies)) if !request.is_transaction() => {
-            let mut replies = replies.into_iter();
-            let mut merged = rejected.iter_mut().filter_map(|error| error.take().or_else(|| replies.next()));
-            Ok(if let Request::Command(_) = request { merged.next() } else { Some(Value::Array(merged.collect())) })
-        }
-        Err(Error::Redis(aborted)) if !request.is_transaction() => {
-            let mut sent: Vec<_> = rejected.iter_mut().filter(|error| error.is_none()).collect();
-            for (position, error) in aborted.clone().into_server_errors().as_deref().unwrap_or_default() {
-                **sent.get_mut(*position).ok_or_else(|| Error::Redis(aborted.clone()))? =
-                    Some(Value::ServerError(error.clone()));
-            }
-            Ok(None)
-        }
-        result => result.map(Some),
-    }
-}
-
-enum Presence {
-    /// Every key is on the source, which gave this reply.
-    All(Value),
-    /// Some may be.
-    Some,
-    None,
-}
-
-/// A key that is still on the source has not been written on the target, so it can be read without moving it. That keeps
-/// reads quick for big keys, and served when the target is full.
-async fn read_if_present(source: &Link, request: Request<'_>, keys: &[&[u8]], deadline: Deadline) -> Result<Presence> {
-    if keys.is_empty() {
-        return Ok(Presence::None);
-    }
-    // The keys are frozen, so even a transaction's reads need no MULTI.
-    let mut pipeline = Pipeline::new();
-    request.commands().for_each(|command| _ = pipeline.add_command(command.clone()));
-    pipeline.exists(keys);
-    let replies = source.send(Request::Pipeline(&pipeline), deadline).await.map_err(Error::before_sending)?;
-    let mut replies = replies.into_sequence().unwrap_or_default();
-    Ok(match parse::<usize>(replies.pop().unwrap_or_default())? {
-        0 => Presence::None,
-        present if present < keys.len() => Presence::Some,
-        _ if matches!(request, Request::Command(_)) => Presence::All(replies.pop().unwrap_or_default()),
-        _ => Presence::All(Value::Array(replies)),
-    })
 }
