@@ -162,7 +162,7 @@ test("generated, pasted, chosen and dropped ids are counted as the package count
   await page.getByLabel("Column of ids").selectOption("2: user");
   assert.deepEqual(await counts(), countsOf(THREE, ids));
 
-  async function drop(name, bytes) {
+  async function drop(name, bytes, target = "h1") {
     const dataTransfer = await page.evaluateHandle(
       ([name, bytes]) => {
         const transfer = new globalThis.DataTransfer();
@@ -171,12 +171,19 @@ test("generated, pasted, chosen and dropped ids are counted as the package count
       },
       [name, [...bytes]],
     );
-    await page.dispatchEvent("h1", "drop", { dataTransfer });
+    await page.dispatchEvent(target, "drop", { dataTransfer });
   }
   await drop("names.csv", Buffer.from("name\nant\nbee\n"));
   await page.getByLabel("The first row").selectOption("Is a header");
   assert.deepEqual(await counts(), countsOf(THREE, ["ant", "bee"]));
-  await drop("latin.txt", Buffer.from("a\né\n", "latin1"));
+  await drop(
+    "topology.json",
+    Buffer.from(`\ufeff${JSON.stringify(TWO, null, 1).replaceAll("\n", "\r\n")}`),
+    ".cm-content",
+  );
+  await shows("Topology", "2 shards");
+  assert.deepEqual(await counts(), countsOf(TWO, ["ant", "bee"]));
+  await drop("latin.txt", Buffer.from("a\né\n", "latin1"), ".cm-content");
   await shows("Distribution", "line 2: the id is not UTF-8");
   assert.equal(await page.locator(".distribution").count(), 0);
   await drop("empty.txt", []);

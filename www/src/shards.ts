@@ -14,7 +14,7 @@ export function withNewShard(shards: readonly ShardEntry[], others: readonly Sha
   const names = new Set(taken.map(({ name }) => name));
   const letters = shards.every(({ name }) => name.length === 1) ? [..."abcdefghijklmnopqrstuvwxyz"] : [];
   let name = letters.find((letter) => !names.has(letter));
-  for (let number = shards.length + 1; name === undefined || names.has(name); number++) name = `shard-${number}`;
+  for (let number = shards.length; name === undefined || names.has(name); number++) name = `shard-${number}`;
   const ports = new Set(
     JSON.stringify(taken)
       .match(/\d{4,5}/g)

@@ -15,7 +15,7 @@ import { ShardList } from "../widgets/shard-list.js";
 import { DataTable } from "../widgets/table.js";
 
 /** Past this many bands, a chart shows nothing that can be read. */
-const MAX_BANDS = 1200;
+const MAX_BANDS = 600;
 const NONE: readonly Problem[] = [];
 
 interface Props {

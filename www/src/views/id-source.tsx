@@ -59,8 +59,7 @@ export function useIdSource(generated: Generated): IdSource {
 
   useEffect(() => {
     function accept(event: DragEvent): void {
-      // An editor takes a file that is dropped on it.
-      if (event.defaultPrevented || !event.dataTransfer?.types.includes("Files")) return;
+      if (!event.dataTransfer?.types.includes("Files")) return;
       event.preventDefault();
       if (event.type === "drop" && event.dataTransfer.files[0]) open(event.dataTransfer.files[0]);
     }

@@ -121,7 +121,7 @@ export function flowChart({ shards, transfers }: Movement): ChartConfiguration<"
     flowColor,
     hoverFlowColor: token("moves"),
     color: token("text"),
-    nodeLabels: { display: shards.length <= 20 },
+    nodeLabels: { display: shards.length <= 14, backgroundColor: token("sunken"), borderRadius: 4, padding: 2 },
     borderWidth: 0,
     nodeWidth: 8,
     nodePadding: Math.min(10, 60 / shards.length),

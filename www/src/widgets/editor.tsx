@@ -21,6 +21,7 @@ const look = [
     ".cm-content": { padding: "8px 0" },
     "&.cm-editor .cm-content": { caretColor: "var(--text)" },
     "&.cm-editor .cm-gutters": { background: "var(--sunken)", color: "var(--muted)", border: "none" },
+    ".cm-lintRange-error": { backgroundColor: "color-mix(in srgb, var(--skewed) 22%, transparent)" },
     "&.cm-editor .cm-tooltip": { background: "var(--card)", border: "1px solid var(--line)", borderRadius: "6px" },
   }),
   syntaxHighlighting(
@@ -31,6 +32,18 @@ const look = [
     ]),
   ),
 ];
+
+/** A JSON file takes the place of the text. Any other file is left to the page, which reads it as ids. */
+const fileDrop = EditorView.domEventHandlers({
+  drop(event, view) {
+    const file = event.dataTransfer?.files[0];
+    if (file && /\.json$/i.test(file.name)) {
+      event.stopPropagation();
+      void file.text().then((insert) => view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert } }));
+    }
+    return file !== undefined;
+  },
+});
 
 /** The core counts characters, and the editor UTF-16 units. */
 function offset(doc: Text, { line, column }: Position): number {
@@ -67,6 +80,7 @@ export function Editor({ label, text, onText, problems, warnings }: Props): JSX.
       json(),
       indentOnInput(),
       bracketMatching(),
+      fileDrop,
     ];
     const extensions = [lineNumbers(), editing, look, report, EditorView.contentAttributes.of({ "aria-label": label })];
     view.current = new EditorView({ doc: text, extensions, root, parent: root });
