@@ -121,7 +121,9 @@ impl Placement {
     /// The position in [`names`](Self::names) of the shard that owns a hash.
     #[inline(always)]
     pub fn index(&self, hash: u32) -> usize {
-        self.owners[self.slot(hash) as usize].into()
+        let slot = self.slot(hash) as usize;
+        // Under modulo the table maps each slot to itself.
+        if self.row_length == 1 { slot } else { self.owners[slot].into() }
     }
 
     /// The slot of a hash. Under `modulo` each shard is one slot.
