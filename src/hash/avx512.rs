@@ -2,7 +2,7 @@
 
 use super::{POWERS, SEED, append, avx2, powers_of};
 use std::arch::x86_64::*;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The inverse of 131 in wrapping arithmetic.
 const INVERSE: u32 = 0xC948_4E2B;
@@ -11,16 +11,25 @@ const _: () = assert!(INVERSE.wrapping_mul(SEED) == 1);
 /// A block that is not full ends in zeros. `UNPAD[n]` is the factor that takes `n` of them off its hash.
 static UNPAD: [u32; 65] = powers_of(INVERSE);
 
-/// Asking for VBMI2 also leaves out the early processors whose clock slows down for AVX-512.
+/// One load and one branch, where a `LazyLock` would take two of each.
 #[inline(always)]
 pub(super) fn is_available() -> bool {
-    static IS_AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
-        is_x86_feature_detected!("avx512vbmi2")
-            && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt")
-    });
-    *IS_AVAILABLE
+    IS_AVAILABLE.load(Relaxed)
+}
+
+static IS_AVAILABLE: AtomicBool = AtomicBool::new(false);
+
+/// The narrower paths call this, so the next id takes this one. Asking for VBMI2 also leaves out the early processors
+/// whose clock slows down for AVX-512.
+#[inline]
+pub(super) fn detect() {
+    if is_x86_feature_detected!("avx512vbmi2")
+        && is_x86_feature_detected!("avx512vl")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("popcnt")
+    {
+        IS_AVAILABLE.store(true, Relaxed);
+    }
 }
 
 /// The factor of each of 16 lanes, where each stands for `units` units and the last `padding` units are zeros.
@@ -96,10 +105,10 @@ fn other_utf8(id: &[u8]) -> Option<u32> {
 #[inline]
 #[target_feature(enable = "avx512vbmi2,avx512vl,bmi2,popcnt")]
 fn one_block(bytes: &[u8]) -> Option<u32> {
-    let weights = WEIGHTS_BY_LENGTH.get(bytes.len())?;
     if bytes.len() <= 16 {
-        return quarter_block(bytes, _mm512_castsi512_si128(*weights));
+        return quarter_block(bytes, _mm512_castsi512_si128(WEIGHTS_BY_LENGTH[bytes.len()]));
     }
+    let weights = WEIGHTS_BY_LENGTH.get(bytes.len())?;
     let block = load(bytes);
     (_mm512_movepi8_mask(block) == 0).then(|| join(hash_fours(block), *weights))
 }

@@ -67,12 +67,16 @@ fn append(hash: u32, units: usize, tail: u32) -> u32 {
 #[cfg_attr(target_arch = "x86_64", inline(never))]
 #[cfg_attr(not(target_arch = "x86_64"), inline)]
 fn narrow_text(id: &str) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    avx512::detect();
     ascii(id.as_bytes()).unwrap_or_else(|| unicode(id))
 }
 
 #[cfg_attr(target_arch = "x86_64", inline(never))]
 #[cfg_attr(not(target_arch = "x86_64"), inline(always))]
 fn narrow_utf8(id: &[u8]) -> Option<u32> {
+    #[cfg(target_arch = "x86_64")]
+    avx512::detect();
     match ascii(id) {
         None => str::from_utf8(id).ok().map(unicode),
         hash => hash,
