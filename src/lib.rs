@@ -17,7 +17,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `native` | `native::Client` for real Redis servers, and live migration |
-//! | `wasm` | The bindings behind the npm package |
+//! | `wasm` | The bindings behind the npm package; with `csv`, also those of its planning entry |
 //! | `spring` | Import of the Java router's Spring configuration |
 //! | `csv` | Ids from a column of a CSV file |
 //! | `schema` | The JSON Schema of a topology file |
