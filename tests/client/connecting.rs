@@ -43,14 +43,19 @@ async fn a_silent_shard_meets_the_deadline_and_holds_up_no_other() {
     assert_eq!(b.keys(), [""; 0]);
 }
 
-#[tokio::test]
-async fn a_command_whose_reply_is_lost_is_not_sent_again() {
-    let a = server();
-    let relay = Relay::to(&a);
+async fn connected_through_relay(server: &shardwise::native::local::LocalServer) -> (Relay, Client) {
+    let relay = Relay::to(server);
     let mut file = file_at([relay.address()]);
     file["defaults"]["timeout_ms"] = json!(2000);
     let client = client(&file);
     send::<()>(client.write("1"), "PING").await.unwrap();
+    (relay, client)
+}
+
+#[tokio::test]
+async fn a_command_whose_reply_is_lost_is_not_sent_again() {
+    let a = server();
+    let (relay, client) = connected_through_relay(&a).await;
 
     relay.set(|faults| faults.cuts_after = Some("INCR"));
     assert_fails(send::<u32>(client.write("1"), "INCR n").await, "OUTCOMEUNKNOWN", "outcome unknown");
@@ -65,11 +70,7 @@ async fn a_command_whose_reply_is_lost_is_not_sent_again() {
 #[tokio::test]
 async fn a_late_reply_is_not_taken_for_the_next_commands() {
     let a = server();
-    let relay = Relay::to(&a);
-    let mut file = file_at([relay.address()]);
-    file["defaults"]["timeout_ms"] = json!(2000);
-    let client = client(&file);
-    send::<()>(client.write("1"), "PING").await.unwrap();
+    let (relay, client) = connected_through_relay(&a).await;
     relay.set(|faults| faults.holds = Some("slow".to_owned()));
     assert_fails(send::<String>(client.write("1"), "ECHO slow").await, "OUTCOMEUNKNOWN", "in time");
     relay.set(|faults| faults.holds = None);

@@ -5,6 +5,7 @@ mod adopt;
 mod commands;
 mod connecting;
 mod doctor;
+mod example;
 mod exec;
 mod guard;
 mod reload;
