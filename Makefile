@@ -7,7 +7,7 @@ CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.j
 export WRANGLER_SEND_METRICS ?= false
 export CLOUDFLARE_CF_FETCH_ENABLED ?= false
 
-.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers bench clean
+.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-packages bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -63,6 +63,10 @@ test-js: package worker
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:
 	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration -- --ignored other_servers
+
+# What `cargo install` and `cargo package` give.
+test-packages:
+	$(WITH) rust redis -- scripts/test-packages
 
 bench: package worker
 	$(WITH) wasm node redis java chromium wrk nutcracker -- scripts/bench

@@ -1,5 +1,5 @@
-//! The client and migration on real servers, beside their peers. Arguments choose among `commands`, `exec` and
-//! `migration`; `scale` and `soak` run only when named.
+//! The client and migration on real servers, beside their peers. Arguments choose among `commands`, `exec`, `migration`,
+//! `scale` and `soak`.
 
 mod commands;
 #[path = "../core/compare.rs"]
@@ -15,7 +15,6 @@ mod twemproxy;
 use compare::is_selected;
 
 fn main() {
-    let is_named = |name: &str| std::env::args().any(|argument| argument == name);
     if is_selected("commands") {
         commands::run();
     }
@@ -26,10 +25,10 @@ fn main() {
         migration::against_reshard();
         migration::latency();
     }
-    if is_named("scale") {
+    if is_selected("scale") {
         migration::scale();
     }
-    if is_named("soak") {
+    if is_selected("soak") {
         soak::run();
     }
 }

@@ -99,9 +99,9 @@ pub fn latency() {
         .within(10.0, || Growth::new(MILLION).p99_during_migration(MILLION));
 }
 
+/// One round, since filling the servers takes far longer than the move.
 pub fn scale() {
-    for keys in [MILLION, 10 * MILLION] {
-        let run = Growth::new(keys).migrate();
-        eprintln!("{keys} keys: {:.0} moved a second, in {:.0} MB", run.keys_per_second, run.peak_megabytes);
-    }
+    let run = Growth::new(10 * MILLION).migrate();
+    row("10 million keys, 2 to 3 shards", "keys/s").once(run.keys_per_second, None);
+    row("10 million keys, the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
 }

@@ -50,6 +50,13 @@ impl Row<'_> {
         println!("{line}");
     }
 
+    /// Reports a figure that is too slow to take in rounds, and that may have a `limit`.
+    pub fn once(self, figure: f64, limit: Option<f64>) {
+        let mut line = self.line(&[figure]);
+        limit.inspect(|&limit| line["limit"] = json!(limit));
+        println!("{line}");
+    }
+
     /// Measures against a peer, whose rate ours should be `target` times.
     pub fn against(self, peer: &str, target: f64, ours: impl FnMut() -> f64, mut theirs: impl FnMut() -> f64) {
         self.against_fastest(target, ours, vec![(peer, &mut theirs)]);

@@ -30,6 +30,11 @@ impl Context {
         Topology::parse(&self.topology_text()?).with_context(|| self.topology.display().to_string())
     }
 
+    /// Where the topology that follows a moving one goes, unless the user says.
+    pub fn final_path(&self) -> PathBuf {
+        self.topology.with_extension("final.json")
+    }
+
     pub fn topology_text(&self) -> Result<String> {
         read_topology_text(&self.topology).context("no topology (name one with -t FILE or SHARDWISE_TOPOLOGY)")
     }
@@ -49,24 +54,37 @@ pub fn decoded(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-/// Replaces the file in one step, so that a client watching it never reads half. A new file is private to its owner
-/// unless it holds no password.
+/// Replaces the file in one step, so that a client watching it never reads half. It keeps a symbolic link and the file's
+/// permissions, except that credentials go only where they were already, or in a file private to its owner.
 pub fn save_topology(path: &Path, file: &TopologyFile) -> Result<()> {
     let save = || -> std::io::Result<()> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut draft = tempfile::Builder::new();
         #[cfg(unix)]
         if !file.has_credentials() {
             draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         }
-        let mut draft = draft.tempfile_in(folder)?;
-        if let Ok(existing) = path.metadata() {
+        let mut draft = draft.tempfile_in(folder_of(path))?;
+        let held_credentials = || {
+            read_topology_text(path).is_ok_and(|text| TopologyFile::parse(&text).is_ok_and(|old| old.has_credentials()))
+        };
+        if let Some(existing) = path.metadata().ok().filter(|_| !file.has_credentials() || held_credentials()) {
             draft.as_file().set_permissions(existing.permissions())?;
         }
         draft.write_all(file.to_json().as_bytes())?;
         draft.persist(path)?.sync_all()
     };
     save().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Finds a slip in a path before long work rather than after it.
+pub fn require_writable(path: &Path) -> Result<()> {
+    anyhow::ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    tempfile::tempfile_in(folder_of(path)).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Prints a line of results. Unlike `println!`, it reports a closed pipe and does not panic.

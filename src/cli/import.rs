@@ -37,6 +37,11 @@ enum Format {
 impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let Format::Spring { xml, properties, profiles, bean } = self.format;
+        let is_xml = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
+        anyhow::ensure!(
+            is_xml(&xml) || !properties.iter().any(is_xml),
+            "the XML file goes first, and then the properties files"
+        );
         let files = [xml].iter().chain(&properties).map(|path| read(path)).collect::<Result<Vec<_>>>()?;
         let sources: Vec<_> = files.iter().map(|(name, bytes)| Source { name, bytes }).collect();
         let imported = spring::import(sources[0], &sources[1..], &Options { profiles, router: bean })?;

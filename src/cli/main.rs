@@ -41,6 +41,7 @@ enum Command {
     Live(live::Command),
     Import(import::Args),
     /// Print the JSON Schema of a topology file, for editors
+    #[command(after_help = "Example:\n  shardwise schema > topology.schema.json")]
     Schema,
     /// Print a completion script for a shell
     #[command(
@@ -53,6 +54,7 @@ enum Command {
 
 fn run(Cli { context, command }: Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Offline(offline::Command::Analyze(args)) if args.live => live::block_on(live::census::run(&context)),
         Command::Offline(command) => command.run(&context),
         Command::Live(command) => command.run(&context),
         Command::Import(args) => args.run(&context),
@@ -71,9 +73,16 @@ fn print(text: &[u8]) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| {
-        // A reader such as `head` has all that it wants.
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+    let cli = Cli::parse();
+    let is_listing = match &cli.command {
+        Command::Offline(command) => !matches!(command, offline::Command::Check),
+        command => !matches!(command, Command::Live(_)),
+    };
+    run(cli).unwrap_or_else(|error| {
+        // A reader such as `head` has all that it wants of a listing. Other commands' exit codes are verdicts.
+        if is_listing
+            && error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");

@@ -176,7 +176,10 @@ impl Cells {
             return Err(FileError::ExtraCells { line, width });
         }
         let cell = row.cell(self.location.column);
-        match cell.strip_prefix(b" ").filter(|_| self.location.follows_space).unwrap_or(cell) {
+        // After a space, the parser takes quotes for text.
+        let spaced = cell.strip_prefix(b" ").filter(|_| self.location.follows_space);
+        let unquoted = spaced.and_then(|cell| cell.strip_prefix(b"\"")?.strip_suffix(b"\""));
+        match unquoted.or(spaced).unwrap_or(cell) {
             [] => self.rows_without_id += 1,
             id => visit(id, checked_hash(id).map_err(|cause| LineError { line, cause })?),
         }

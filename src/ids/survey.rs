@@ -39,11 +39,20 @@ impl Location {
 }
 
 impl Survey {
-    /// Takes the separator that cuts the most rows into equally many cells.
+    /// Takes the separator that cuts the most rows into equally many cells. Among equals it takes the one least likely
+    /// in text, since commas stand inside names and numbers.
     pub fn new(head: &[u8], is_whole_file: bool) -> Self {
-        let fit = |survey: &Self| (survey.is_table(), survey.width == 1, survey.regular, survey.width);
-        let surveys = b"\t;,".iter().map(|&separator| Self::with_separator(head, is_whole_file, separator));
+        let fit = |survey: &Self| {
+            (survey.is_table(), !survey.is_table() && survey.is_ragged(), survey.width == 1, survey.regular)
+        };
+        let surveys = b",;\t".iter().map(|&separator| Self::with_separator(head, is_whole_file, separator));
         surveys.max_by_key(fit).expect("there are three separators")
+    }
+
+    /// Whether the first row and another have the same cells, although most rows leave their last ones off.
+    fn is_ragged(&self) -> bool {
+        let mut widths = self.rows.iter().map(|(_, cells)| cells.len());
+        widths.next().is_some_and(|first| first > 1 && widths.any(|width| width == first))
     }
 
     fn with_separator(head: &[u8], is_whole_file: bool, separator: u8) -> Self {
@@ -101,9 +110,20 @@ impl Survey {
         let Some(first @ (line, cells)) = self.table().first() else { return Ok(Location::default()) };
         match *column {
             Column::Name(ref name) => {
-                // The header is wherever the name is, and the table's own rows go before any title.
-                let find = |row| find_name(row, name);
-                self.table().iter().chain(&self.rows).find_map(find).ok_or_else(missing)?
+                // The table's own rows go before any title. One below the first could be data that equals the name.
+                let table = self.table();
+                let is_header = |position: usize, location: &Location| {
+                    position == 0
+                        || self.is_one_column() && position <= TITLE_ROWS
+                        || has_digits_below(&table[position..], location.column)
+                };
+                let in_table = table.iter().enumerate().find_map(|(position, row)| {
+                    find_name(row, name)
+                        .filter(|found| found.as_ref().map_or(position == 0, |location| is_header(position, location)))
+                });
+                let in_title =
+                    || self.rows[..self.rows.len() - table.len()].iter().find_map(|row| find_name(row, name));
+                in_table.or_else(in_title).ok_or_else(missing)?
             }
             Column::Number(number) => {
                 let width = self.width.max(cells.len());
@@ -139,6 +159,14 @@ impl Survey {
         let is_like_next = rest.peek().is_none_or(|next| tests.iter().all(|&test| has(first, test) == has(next, test)));
         (is_like_next && table.len() == self.rows.len()).then_some(false)
     }
+}
+
+/// Whether most cells of a column below the first row have a digit, as ids do and a column of words does not.
+fn has_digits_below(rows: &[(u64, Vec<String>)], column: usize) -> bool {
+    let has_digit = |(_, cells): &&(u64, Vec<String>)| {
+        cells.get(column).is_some_and(|cell| cell.bytes().any(|byte| byte.is_ascii_digit()))
+    };
+    2 * rows[1..].iter().filter(has_digit).count() >= rows.len()
 }
 
 /// A name as written is preferred to one in another letter case or with other marks between its words.

@@ -103,7 +103,8 @@ impl KeyRule {
     }
 
     /// The id that `hash-tag` finds in a key.
-    pub fn hash_tag_of(key: &[u8]) -> &[u8] {
+    #[cfg(feature = "native")]
+    pub(crate) fn hash_tag_of(key: &[u8]) -> &[u8] {
         &key[hash_tag(key)]
     }
 

@@ -4,20 +4,47 @@ use crate::placement::{Kind, Placement};
 use crate::topology::{PlacementEntry, PreviousEntry, SettingsEntry, Shard, ShardEntry, Topology, TopologyFile};
 
 /// The new file may be only a list of shards, so the old one gives the rest.
-pub(super) fn with_old_settings(new: TopologyFile, old: &TopologyFile) -> TopologyFile {
+pub(super) fn with_old_settings(mut new: TopologyFile, old: &TopologyFile) -> TopologyFile {
+    let (old_defaults, given) = (old.defaults.clone().unwrap_or_default(), new.defaults.clone().unwrap_or_default());
+    for shard in &mut new.shards {
+        if let Some(earlier) = old.shards.iter().find(|earlier| earlier.name == shard.name) {
+            inherit(&mut shard.settings, &earlier.settings, &old_defaults, &given);
+        }
+    }
+    let mut defaults = given;
+    inherit(&mut defaults, &old_defaults, &old_defaults, &old_defaults);
     let or_old = |new: Vec<String>, old: &[String]| if new.is_empty() { old.to_vec() } else { new };
     let lists_slots = new.shards.iter().any(|shard| shard.slots.is_some());
     TopologyFile {
         schema: new.schema.or_else(|| old.schema.clone()),
         version: new.version.or(old.version),
         placement: new.placement.or(old.placement.filter(|_| lists_slots)),
-        defaults: new.defaults.or_else(|| old.defaults.clone()),
+        defaults: Some(defaults).filter(|defaults| *defaults != SettingsEntry::default()),
         keys: or_old(new.keys, &old.keys),
         pinned: or_old(new.pinned, &old.pinned),
         disposable: new.disposable.or(old.disposable),
         shards: new.shards,
         previous: None,
     }
+}
+
+/// Gives `own` each setting of `earlier` that it lacks, unless the new defaults make another choice than the old did.
+fn inherit(
+    own: &mut SettingsEntry,
+    earlier: &SettingsEntry,
+    old_defaults: &SettingsEntry,
+    new_defaults: &SettingsEntry,
+) {
+    macro_rules! inherit {
+        ($(($($field:ident),+))*) => {$(
+            if $(own.$field.is_none() && (new_defaults.$field.is_none() || new_defaults.$field == old_defaults.$field))&&+ {
+                $(own.$field = earlier.$field.clone();)+
+            }
+        )*};
+    }
+    inherit!((database)(timeout_ms)(pool_size)(username)(password, password_env)(tls)(ca_file)(sentinel_username)(
+        sentinel_password_env
+    ));
 }
 
 pub(super) fn set_slots(file: &mut TopologyFile, placement: &Placement) {

@@ -12,6 +12,8 @@ pub(super) struct Container<'xml> {
     /// Whether a collection extends its parent bean's unless it says otherwise.
     pub merges_by_default: bool,
     names: HashMap<&'xml str, Named<'xml>>,
+    /// The definitions inside a profile, if none was chosen.
+    conditional: Vec<&'xml Element>,
 }
 
 struct Named<'xml> {
@@ -29,6 +31,7 @@ impl<'xml> Container<'xml> {
             placeholders: Placeholders::default(),
             merges_by_default: root.attribute("default-merge") == Some("true"),
             names: HashMap::new(),
+            conditional: Vec::new(),
         };
         container.add_scope(root, profiles)?;
         Ok(container)
@@ -40,7 +43,11 @@ impl<'xml> Container<'xml> {
         }
         for element in scope.contents() {
             if element.name == "beans" {
+                let before = self.definitions.len();
                 self.add_scope(element, profiles)?;
+                if profiles.is_empty() && element.attribute("profile").is_some() {
+                    self.conditional.extend(&self.definitions[before..]);
+                }
                 continue;
             }
             self.definitions.push(element);
@@ -51,6 +58,10 @@ impl<'xml> Container<'xml> {
             }
         }
         Ok(())
+    }
+
+    pub fn depends_on_profile(&self, definition: &Element) -> bool {
+        self.conditional.iter().any(|&conditional| std::ptr::eq(conditional, definition))
     }
 
     /// The definition that a reference leads to, or why there is none.

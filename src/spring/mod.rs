@@ -98,6 +98,7 @@ pub fn import(xml: Source<'_>, properties: &[Source<'_>], options: &Options) -> 
     let root = xml::parse(xml.bytes).map_err(|fault| fault.in_file(xml))?;
     let mut container = container::Container::new(&root, &options.profiles).map_err(|fault| fault.in_file(xml))?;
     let configurer = properties::Configurer::find(&container).map_err(|fault| fault.in_file(xml))?;
+    configurer.check_order(properties).map_err(|fault| fault.in_file(xml))?;
     container.placeholders = placeholders::Placeholders::new(configurer.read(properties)?);
 
     let mut notes = notes::Notes::default();

@@ -3,6 +3,7 @@
 use super::bean::Bean;
 use super::container::Container;
 use super::value::Value;
+use super::xml::Element;
 use super::{Fault, ImportError, Source, quoted};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use java_properties::{LineContent, PropertiesIter};
@@ -14,6 +15,8 @@ pub(super) struct Configurer {
     encoding: Option<&'static Encoding>,
     inline: HashMap<String, String>,
     inline_wins: bool,
+    /// The properties files that it names, without their folders, and the line that names each.
+    locations: Vec<(String, usize)>,
 }
 
 impl Configurer {
@@ -34,6 +37,16 @@ impl Configurer {
             } else {
                 continue;
             };
+            configurer.locations.extend(locations(element).into_iter().map(|name| (name, element.line)));
+            if inline.is_some() && container.depends_on_profile(element) {
+                return Err(Fault::at(
+                    element.line,
+                    "these properties hold only in some profiles; choose with --profile",
+                ));
+            }
+            if let Some(text) = inline.as_ref().filter(|value| value.is_text()) {
+                read_file(&text.text(container)?, &mut configurer.inline).map_err(|fault| text.fault(fault.cause))?;
+            }
             if let Some(value) = encoding {
                 let label = value.text(container)?;
                 let unknown = || value.fault(format_args!("the encoding {} is unknown", quoted(&label)));
@@ -54,6 +67,35 @@ impl Configurer {
         Ok(configurer)
     }
 
+    /// Refuses files that Spring would read in another order, or that it would override with one that was not given.
+    pub fn check_order(&self, files: &[Source<'_>]) -> Result<(), Fault> {
+        let mut last_given = None;
+        for (name, line) in &self.locations {
+            let position = files.iter().rposition(|file| base_name(file.name) == name);
+            // Only one configurer's own list has an order.
+            if let Some((earlier, earlier_name, _)) = last_given.filter(|&(_, _, of)| of == line) {
+                let (name, earlier_name) = (quoted(name), quoted(earlier_name));
+                match position {
+                    None => {
+                        return Err(Fault::at(
+                            *line,
+                            format!("{name} overrides {earlier_name}; give it too, even if empty"),
+                        ));
+                    }
+                    Some(position) if position < earlier => {
+                        return Err(Fault::at(
+                            *line,
+                            format!("{name} overrides {earlier_name}; give them in that order"),
+                        ));
+                    }
+                    Some(_) => {}
+                }
+            }
+            last_given = position.map(|position| (position, name.as_str(), line));
+        }
+        Ok(())
+    }
+
     pub fn read(self, files: &[Source<'_>]) -> Result<HashMap<String, String>, ImportError> {
         let mut values = self.inline.clone();
         for &file in files {
@@ -65,6 +107,25 @@ impl Configurer {
         }
         Ok(values)
     }
+}
+
+/// Names with a wildcard or a placeholder are left out, since they could stand for any file.
+fn locations(configurer: &Element) -> Vec<String> {
+    fn texts(element: &Element) -> Vec<&str> {
+        let own = [element.attribute("value").unwrap_or_default(), &element.text];
+        own.into_iter().chain(element.children.iter().flat_map(texts)).collect()
+    }
+    let is_location = |name: &str| name == "location" || name == "locations";
+    let written =
+        configurer.children_named("property").filter(|property| property.attribute("name").is_some_and(is_location));
+    let short = configurer.shorthands("p").filter(|(name, _)| is_location(name)).map(|(_, text)| text);
+    let lists = configurer.attribute("location").into_iter().chain(short).chain(written.flat_map(texts));
+    let names = lists.flat_map(|list| list.split(',')).map(|path| base_name(path.trim()));
+    names.filter(|name| !name.is_empty() && !name.contains(['*', '$', '}'])).map(str::to_owned).collect()
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '\\', ':']).next().unwrap_or(path)
 }
 
 fn read_file(text: &str, values: &mut HashMap<String, String>) -> Result<(), Fault> {

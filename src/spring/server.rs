@@ -36,6 +36,12 @@ impl Server {
         if let Some(value) = factory.take("shardInfo") {
             return Err(value.fault("it is not read; set hostName, port and password on the connection factory"));
         }
+        let is_nested = |name: &str| name.contains('.') && !name.starts_with("poolConfig.");
+        if let Some((_, value)) = factory.properties.iter().find(|(name, _)| is_nested(name)) {
+            return Err(
+                value.fault("a nested property is not read; set hostName, port and database on the connection factory")
+            );
+        }
         let host = factory.take("hostName").map(|value| host(container, &value)).transpose()?;
         let port = factory.take("port").map(|value| value.number(container, "a port from 1 to 65535")).transpose()?;
         let mut whole_number =

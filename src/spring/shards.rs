@@ -14,6 +14,11 @@ const PASSWORD_VARIABLE: &str = "REDIS_PASSWORD";
 pub(super) fn topology(pairs: &[Pair], notes: &mut Notes) -> Result<TopologyFile, Fault> {
     let mut shards = pairs.iter().map(|pair| shard(pair, notes)).collect::<Result<Vec<_>, _>>()?;
     name_passwords(pairs, &mut shards, notes);
+    if shards.iter().any(|shard| shard.settings.timeout_ms == Some(0)) {
+        let cause =
+            "Jedis's timeout 0 became \"timeout_ms\": 0, with which a command waits for ever on a silent primary";
+        notes.add(format!("{cause}; consider a deadline"));
+    }
     let defaults = SettingsEntry {
         database: hoist(&mut shards, |settings| &mut settings.database),
         timeout_ms: hoist(&mut shards, |settings| &mut settings.timeout_ms),

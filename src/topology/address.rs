@@ -15,8 +15,7 @@ pub struct Address {
 
 /// Why text is not an address. No message quotes the text, since it may hold a password.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages explain the variants")]
-pub enum AddressError {
+pub(super) enum AddressError {
     #[error("the scheme is not redis:// or rediss://")]
     Scheme,
     #[error("the host is missing, or is not a host name or an IP address")]
@@ -29,6 +28,8 @@ pub enum AddressError {
     Database,
     #[error("the user or password is not percent-encoded UTF-8 in a redis:// or rediss:// URL")]
     Credentials,
+    #[error("what stands before the @ could be a user or a password, without a colon after or before it")]
+    LoneLogin,
 }
 
 impl Address {
@@ -48,6 +49,10 @@ impl Address {
             Some(_) => return Err(AddressError::Scheme),
         };
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // redis-cli takes a lone word here for the password, and redis-rs for the user.
+        if !login.is_empty() && !login.contains(':') {
+            return Err(AddressError::LoneLogin);
+        }
         let (username, password) = login.split_once(':').unwrap_or((login, ""));
         if !username.is_empty() {
             credentials.username = Some(percent_decode(username)?);

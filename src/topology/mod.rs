@@ -10,7 +10,8 @@ mod validate;
 mod value;
 mod warnings;
 
-pub use address::{Address, AddressError};
+pub use address::Address;
+use address::AddressError;
 pub use file::{PlacementEntry, PreviousEntry, Sensitive, SettingsEntry, ShardEntry, TopologyFile};
 pub use problem::{InvalidTopology, MAX_PROBLEMS, Position, Problem};
 pub use shard::{Credentials, Password, Servers, Settings, Shard};
@@ -96,7 +97,7 @@ impl Topology {
 
     /// The source and target of each stream of ids that this topology moves, as positions in
     /// [`all_shards`](Self::all_shards).
-    pub fn transfers(&self) -> Vec<(usize, usize)> {
+    pub fn sources_and_targets(&self) -> Vec<(usize, usize)> {
         let Some(previous) = &self.previous else { return Vec::new() };
         let flows = previous.placement.flows(&self.placement).into_iter();
         flows.map(|flow| (previous.shards[flow.from], flow.to)).filter(|(source, target)| source != target).collect()

@@ -20,6 +20,7 @@ async fn servers_that_hold_data_need_one_adopt_which_shows_and_asks() {
     assert_refuses(&file, "shardwise adopt").await;
     let cli = Cli::new(&file);
     cli.run("export").fails().says("shardwise adopt");
+    Cli::new(&file_of([&b, &a])).run("adopt --yes").fails().says("check the order of the shards");
     cli.run("adopt").fails().says("shard a: 20 keys, 0 misplaced").says("nothing was changed");
     assert!(a.record().is_null());
     cli.run_with_input("adopt", b"y\n").succeeds();
@@ -36,6 +37,11 @@ async fn adopt_is_no_way_around_a_migration() {
     Cli::new(&file_of([&a])).run("adopt --yes").fails().says("shardwise migrate");
     Cli::new(&file_of([&b, &a])).run("adopt --yes").fails().says("holds the data of shard");
     assert_serves(&file).await;
+
+    let record = b.record();
+    b.exec(&format!("DEL {}", shardwise::native::RECORD_KEY));
+    Cli::new(&file_of([&a])).run("adopt --yes").fails().says("shardwise migrate");
+    b.exec(&format!("SET {} {record}", shardwise::native::RECORD_KEY));
 
     let mut renamed = file.clone();
     renamed["shards"][0]["name"] = json!("first");
@@ -78,6 +84,38 @@ async fn a_dropped_cache_shard_that_cannot_be_reached_stops_adopt() {
     let mut new = file_of([&a]);
     new["disposable"] = json!(true);
     Cli::new(&new).run("adopt --yes").fails().says("cannot be told to refuse old clients");
+}
+
+#[tokio::test]
+async fn a_cache_can_be_rebalanced_with_plan_and_adopt() {
+    let [a, b] = [server(), server_with(&["requirepass secret"])];
+    let mut old = file_of([&a, &b]);
+    (old["disposable"], old["shards"][1]["password"]) = (json!(true), json!("secret"));
+    fill(&old).await;
+    let cli = Cli::new(&old);
+    cli.save("new.json", &file_of([&a]));
+    cli.run("plan --to new.json --rebalance --out moving.json").succeeds().says("moving.json adopt");
+    cli.run("-t moving.json adopt --yes").succeeds();
+    assert_refuses(&old, "").await;
+    assert_eq!(a.keys().len(), 20);
+    fill(&cli.load("moving.final.json")).await;
+}
+
+#[tokio::test]
+async fn export_refuses_servers_that_would_give_wrong_data() {
+    let [a, mut b, mut dead] = servers();
+    let (file, follows_b) = (file_of([&a, &b]), replica_of(&b));
+    Cli::new(&file).run("export").succeeds();
+    assert!(b.record().is_null());
+    fill(&file).await;
+    let mut mispaired = file.clone();
+    mispaired["shards"][0]["replicas"] = json!([follows_b.address()]);
+    Cli::new(&mispaired).run("export").fails().says("follows the primary of shard b");
+    Cli::new(&file_of([&a, &follows_b])).run("export").fails().says("is a replica");
+    dead.kill();
+    Cli::new(&file_of([&a, &dead])).run("export").fails().says("cannot connect");
+    b.kill();
+    Cli::new(&file).run("export").succeeds().says("not checked");
 }
 
 #[test]

@@ -85,7 +85,10 @@ async fn a_reconnect_keeps_the_database_and_costs_no_error() {
     let client = client(&file);
     send::<()>(client.write("1"), "SET before 1").await.unwrap();
     a.exec("CLIENT KILL TYPE normal");
-    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    // The hang-up has arrived by now. Any sleep has the runtime read it, and then run the task that it wakes.
+    for _ in 0..2 {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
     send::<()>(client.write("1"), "SET after 1").await.unwrap();
     assert_eq!(a.run::<u32>("DBSIZE"), 0);
     assert_eq!(format!("{}/3", a.url()).keys(), ["after", "before"]);

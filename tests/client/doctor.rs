@@ -40,7 +40,7 @@ fn each_kind_of_problem_is_found() {
     let cases = [
         (with_replica(follows_b.address()), "follows the primary of shard b"),
         (with_replica(format!("localhost:{}", a.port())), "follows no primary"),
-        (with_replica(dead.address()), "UNREACHABLE"),
+        (with_replica(dead.address()), "NO CONNECTION"),
         (file_at([a.address(), format!("localhost:{}", a.port())]), "are one server"),
         (file_of([&a, &follows_b]), "is listed as a primary, but is a replica"),
         (file_of([&clustered]), "cluster mode"),
@@ -49,4 +49,13 @@ fn each_kind_of_problem_is_found() {
     for (file, words) in cases {
         Cli::new(&file).run("doctor").fails().says(words);
     }
+}
+
+#[test]
+fn a_closed_pipe_does_not_turn_a_problem_into_success() {
+    let mut dead = server();
+    dead.kill();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(Cli::new(&file_of([&dead])).command("doctor").stdout(writer).output().unwrap().status.code(), Some(1));
 }

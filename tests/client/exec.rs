@@ -36,6 +36,9 @@ fn redis_cli_finds_written_data_on_exactly_the_predicted_primary_and_its_replica
         "ERR value is not an integer or out of range"
     );
     assert_eq!(cli.run("exec user1").code, Some(2));
+    assert_eq!(cli.run("exec user1 SADD s x --json").says("before the id").code, Some(2));
+    assert_eq!(cli.run("exec -- user1 ECHO --json").succeeds().stdout, "--json\n");
+    assert_eq!(cli.run("exec --shard b GET cart:user2").succeeds().stdout, "-user2\n");
 }
 
 #[test]
@@ -55,8 +58,9 @@ fn a_batch_is_binary_safe_and_answers_every_line_in_order() {
         "(nil)",
     ];
     assert_eq!(text.lines().collect::<Vec<_>>(), expected);
-    let replies = cli.run_with_input("exec --batch --json", b"user1 GET k\nuser1 GET none\n").succeeds().json_lines();
-    assert_eq!(replies, [json!({ "ok": { "hex": "00ff0a" } }), json!({ "ok": null })]);
+    let replies =
+        cli.run_with_input("exec --batch --json", b"user1 GET none\n\xEF\xBB\xBFuser1 GET k\n").succeeds().json_lines();
+    assert_eq!(replies, [json!({ "ok": null }), json!({ "ok": { "hex": "00ff0a" } })]);
     assert_eq!(cli.command("exec --raw user1 GET k").output().unwrap().stdout, b"\x00\xff\n");
 
     let many: String = (0..30_000).map(|n| format!("{} INCR n{}\n", n % 10, n % 10)).collect();

@@ -124,6 +124,17 @@ async fn a_first_use_waits_for_every_shard_since_a_silent_one_may_hold_the_data(
 }
 
 #[tokio::test]
+async fn a_forgotten_database_is_not_taken_for_a_first_use() {
+    let [a, b] = servers();
+    let mut file = file_of([&a, &b]);
+    file["defaults"]["database"] = json!(3);
+    fill(&file).await;
+    assert_refuses(&file_of([&a, &b]), "in database 3").await;
+    Cli::new(&file_of([&a, &b])).run("adopt --yes").succeeds();
+    fill(&file_of([&a, &b])).await;
+}
+
+#[tokio::test]
 async fn many_clients_can_make_the_first_use_at_once() {
     let shards = servers::<3>();
     let file = file_of(&shards);

@@ -8,6 +8,7 @@ mod doctor;
 mod example;
 mod exec;
 mod guard;
+mod readme;
 mod reload;
 mod replicas;
 #[path = "../support/mod.rs"]

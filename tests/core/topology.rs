@@ -55,7 +55,7 @@ fn a_moving_id_has_both_ends_and_no_single_endpoint() {
         (&json!(true), &json!("old"), &json!("s0"))
     );
     assert!(moving.get("primary").is_none() && moving.get("shard").is_none());
-    assert_eq!(topology.transfers(), [(1, 0)]);
+    assert_eq!(topology.sources_and_targets(), [(1, 0)]);
     assert_eq!(topology.settled().fingerprint(), parse(numbered(1)).fingerprint());
 }
 
@@ -90,6 +90,7 @@ fn each_fault_is_reported_once_with_its_path() {
         (one(r#""primary": "http://localhost""#), "$.shards[0].primary", "scheme"),
         (one(r#""primary": "redis://localhost", "tls": true"#), "$.shards[0].primary", "not encrypted"),
         (one(r#""primary": "redis://localhost/2", "database": 3"#), "$.shards[0].primary", "database 2"),
+        (one(r#""primary": "redis://secret@localhost""#), "$.shards[0].primary", "a user or a password"),
         (one(r#""primary": 7001"#), "$.shards[0].primary", "text in double quotes"),
         (one(r#""primray": "localhost""#), "$.shards[0].primray", "did you mean \"primary\""),
         (one(r#""primary": "localhost", "slaves": []"#), "$.shards[0].slaves", "did you mean \"replicas\""),

@@ -15,8 +15,7 @@ async fn a_sentinel_failover_stops_the_migrator() {
     let migrator = change.start("--rate 20");
     eventually("some keys have moved", || replica.keys().len() > 2);
     eventually("the failover starts", || sentinels[0].try_run::<()>(&["SENTINEL", "FAILOVER", "main"]).is_ok());
-    Outcome::from(migrator.wait_with_output().unwrap()).fails();
-    assert!(b.info("role") == "master", "it stopped before the old primary was even told");
+    Outcome::from(migrator.wait_with_output().unwrap()).fails().says("is no longer the primary");
     change.migrate("").fails().says("--accept-restart b");
 }
 

@@ -203,9 +203,9 @@ async fn orphans_are_saved_to_a_restorable_file_and_deleted_only_on_request() {
     let change = Change::rebalance(file_of([&a, &b]), file_of([&a, &b, &c]), 100).await;
     let orphans: Vec<_> = ids_on(&change.old, "b").take(30).map(|id| format!("k:{id}:v")).collect();
     orphans.iter().for_each(|key| a.exec(&format!("SET {key} stale")));
-    change.migrate("").fails().says("30 keys are not on the shard").says("--orphans FILE");
-    change.finish("--orphans orphans.resp").await.says("deleted 30 orphans");
-    let saved = std::fs::File::open(change.cli.path("orphans.resp")).unwrap();
+    change.migrate("").fails().says("30 keys are not on the shard").says("--orphans FOLDER");
+    change.finish("--orphans orphans").await.says("deleted 30 orphans");
+    let saved = std::fs::File::open(change.cli.path("orphans/a.resp")).unwrap();
     Outcome::from(
         std::process::Command::new("redis-cli").args(["-u", &archive.url(), "--pipe"]).stdin(saved).output().unwrap(),
     )

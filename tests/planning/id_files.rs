@@ -93,3 +93,14 @@ fn a_broken_table_is_refused_with_its_line() {
     let latin1 = read_in_chunks(b"id,city\n1,K\xf6ln\n\xf6,Bern\n", &column("id"), 5);
     assert_eq!(latin1.unwrap_err().to_string(), "line 3: the id is not UTF-8 text");
 }
+
+#[test]
+fn data_is_not_taken_for_a_header_or_cut_at_the_wrong_separator() {
+    assert!(read("uid,role\n3,user\n4,user\n5,admin\n", &column("user")).unwrap_err().contains("no column"));
+    assert_eq!(read("Exported,today\nuser,role\n3,admin\n4,guest\n", &column("user")).unwrap(), ["3", "4"]);
+    for text in ["007;9,50\n008;1,25\n", "007\tDoe, Jane\n008\tRoe, Joe\n", "id,city\n007,Oslo\n008\n\n"] {
+        assert_eq!(read(text, &column("1")).unwrap(), ["007", "008"], "{text:?}");
+    }
+    assert_eq!(read("id,city\n1,Oslo\n2\n3\n4\n", &column("1")).unwrap(), ["1", "2", "3", "4"]);
+    assert_eq!(read("name, id\nann, \"u1\"\n", &column("id")).unwrap(), ["u1"]);
+}

@@ -38,6 +38,19 @@ fn a_bare_shard_list_keeps_the_old_settings() {
 }
 
 #[test]
+fn a_shard_that_stays_keeps_its_own_settings() {
+    let mut old = two();
+    old["shards"][0] =
+        json!({"name": "a", "primary": "127.0.0.1:7001", "tls": true, "password_env": "A", "timeout_ms": 5});
+    let new = json!({"defaults": {"timeout_ms": 9}, "shards": [shard("a", 7001), shard("c", 7003)]});
+    let moving = written(&plan(&old, &new, Strategy::AsWritten).unwrap());
+    assert_eq!(
+        moving["shards"][0],
+        json!({"name": "a", "primary": "127.0.0.1:7001", "tls": true, "password_env": "A"})
+    );
+}
+
+#[test]
 fn the_new_file_can_stop_the_data_being_disposable() {
     let disposable = |flag: bool| json!({"disposable": flag, "shards": two()["shards"]});
     assert!(!plan(&disposable(true), &disposable(false), Strategy::AsWritten).unwrap().topology().is_disposable());
@@ -70,9 +83,16 @@ fn every_shard_keeps_its_settings_whatever_happens_to_the_defaults() {
     ]);
     let listed = json!([shard("d", 7004), {"name": "e", "sentinels": ["127.0.0.1:26379"], "master_name": "e"}]);
     for (old, new) in defaults.iter().flat_map(|old| defaults.iter().map(move |new| (old, new))) {
+        let mut merged = old.as_object().unwrap().clone();
+        if new.get("password").or(new.get("password_env")).is_some() {
+            merged.retain(|name, _| !name.starts_with("password"));
+        }
+        merged.extend(new.as_object().unwrap().clone());
         let (old, new) = (json!({"defaults": old, "shards": retiring}), json!({"defaults": new, "shards": listed}));
         let moving = topology(&written(&plan(&old, &new, Strategy::Rebalance).unwrap()));
-        for meant in topology(&old).shards().iter().chain(topology(&new).shards()) {
+        for meant in
+            topology(&old).shards().iter().chain(topology(&json!({"defaults": merged, "shards": listed})).shards())
+        {
             let planned = moving.shard(meant.name()).unwrap();
             assert_eq!((planned.servers(), planned.settings()), (meant.servers(), meant.settings()), "{old} {new}");
         }

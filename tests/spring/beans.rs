@@ -10,6 +10,7 @@ fn follows_the_beans_however_they_are_written() {
         imported.notes,
         [
             "set REDIS_PASSWORD to the password of bean \"eastPrimary\"",
+            "Jedis's timeout 0 became \"timeout_ms\": 0, with which a command waits for ever on a silent primary; consider a deadline",
             "no properties file defines \"timeout\", so its default was used",
             "not carried over: property \"testOnBorrow\" (bean \"pool\")",
             "the templates write JDK-serialized keys; reach them with `shardwise exec --jdk-keys`",

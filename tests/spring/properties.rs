@@ -81,3 +81,33 @@ fn expansion_is_bounded() {
     assert_refused(import(XML, chain(|next| format!("${{p{next}}}"), 31)), &["deeper than the limit of 32"]);
     assert_refused(import(XML, chain(|next| format!("${{p{next}}}").repeat(9), 20)), &["expand past the limit"]);
 }
+
+#[test]
+fn what_the_xml_says_of_its_properties_is_followed_or_refused() {
+    let configurer =
+        |body: &str| format!(r#"<bean class="org.springframework.PropertyPlaceholderConfigurer">{body}</bean>"#);
+    let inline = configurer(r#"<property name="properties"><value>timeout=50</value></property>"#);
+    assert!(
+        import(with_beans(XML, &inline), "")
+            .unwrap()
+            .file
+            .to_json()
+            .lines()
+            .any(|line| line.trim().trim_end_matches(',') == r#""timeout_ms": 50"#)
+    );
+    assert_refused(import(with_beans(XML, &format!(r#"<beans profile="dev">{inline}</beans>"#)), ""), &["--profile"]);
+
+    let listing = |first: &str, second: &str| {
+        let list = format!(
+            "<list><value>classpath:{first}.properties</value><value>file:/etc/{second}.properties</value></list>"
+        );
+        import(with_beans(XML, &configurer(&format!(r#"<property name="locations">{list}</property>"#))), "")
+    };
+    assert!(listing("shop", "overrides").is_ok() && listing("jdbc", "shop").is_ok());
+    assert_refused(listing("overrides", "shop"), &["in that order"]);
+    assert_refused(listing("shop", "live"), &["live.properties", "give it too"]);
+    assert_refused(
+        import(edited(r#"<property name="port">"#, r#"<property name="standaloneConfiguration.port">"#), ""),
+        &["nested property"],
+    );
+}

@@ -43,6 +43,7 @@ export class IdFileError extends Error {
 
 const encoder = new TextEncoder();
 const toError = (json: string): Error => new IdFileError(JSON.parse(json) as IdFileError);
+const loneSurrogate = (): Error => new IdFileError({ message: "the text holds a lone surrogate", code: "bad_file", columns: [] });
 /** No UTF-8 text has either byte, so the first half of a byte order mark is enough. */
 const UTF16: Partial<Record<number, string>> = { 0xff: "utf-16le", 0xfe: "utf-16be" };
 
@@ -52,6 +53,8 @@ export class FileReading {
   readonly #file: CoreFile;
   #isStarted = false;
   #utf16: TextDecoder | undefined;
+  /** The first half of a character that the next chunk of text ends. */
+  #halfCharacter = "";
 
   constructor(tally: CoreTally, { column, header, format }: FileFormat) {
     const hasColumn = column !== undefined || header !== undefined;
@@ -66,7 +69,7 @@ export class FileReading {
   }
 
   push(chunk: FileIds["contents"]): void {
-    const given = typeof chunk === "string" ? encoder.encode(chunk) : asBytes(chunk);
+    const given = typeof chunk === "string" ? this.#encode(chunk) : asBytes(chunk);
     if (!given) throw new TypeError("a file's contents must be a string, a Uint8Array or an ArrayBuffer");
     if (!this.#isStarted && given.length > 0) {
       const encoding = UTF16[given[0]!];
@@ -83,11 +86,22 @@ export class FileReading {
 
   finish(): FileNotes {
     this.#decode();
+    if (this.#halfCharacter) throw loneSurrogate();
     return JSON.parse(throwing(toError, () => this.#file.finish(this.#tally))) as FileNotes;
   }
 
   free(): void {
     this.#file.free();
+  }
+
+  /** The encoder would turn a lone surrogate into U+FFFD, and so change an id. */
+  #encode(chunk: string): Uint8Array {
+    const text = this.#halfCharacter + chunk;
+    const end = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.length - 1 : text.length;
+    const whole = text.slice(0, end);
+    this.#halfCharacter = text.slice(end);
+    if (/\p{Surrogate}/u.test(whole)) throw loneSurrogate();
+    return encoder.encode(whole);
   }
 
   /** With no bytes, checks that the text did not end within a character. */

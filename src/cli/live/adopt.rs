@@ -2,7 +2,7 @@
 
 use super::census::{scan_bar, show_progress, strays_text};
 use super::confirm;
-use crate::context::{Context, print_json, print_line};
+use crate::context::{Context, print_json, print_line, save_topology};
 use anyhow::{Result, bail};
 use serde_json::json;
 use shardwise::native::admin::Adoption;
@@ -35,7 +35,12 @@ impl Args {
             let record = record.as_ref().map_or("no record".to_owned(), |record| {
                 format!("recorded as shard {} of {}", record.shard(), record.placement())
             });
-            eprintln!("shard {}: {} keys, {} misplaced, {record}", shard.shard, shard.keys, shard.misplaced);
+            let misplaced = if topology.rules().keys().is_empty() {
+                String::new()
+            } else {
+                format!("{} misplaced, ", shard.misplaced)
+            };
+            eprintln!("shard {}: {} keys, {misplaced}{record}", shard.shard, shard.keys);
         }
         if topology.rules().keys().is_empty() {
             eprintln!("The topology has no \"keys\", so whether the data follows this placement was not checked.");
@@ -53,6 +58,11 @@ impl Args {
         let purge = if adoption.purges() { ", and delete every key that may be stale under it" } else { "" };
         confirm(&format!("Record {}{purge}?", topology.placement()), self.yes)?;
         let purged = adoption.commit().await?;
+        if topology.previous().is_some() {
+            let out = context.final_path();
+            save_topology(&out, topology.settled().file())?;
+            eprintln!("Wrote {}. Roll it out to every client.", out.display());
+        }
         if context.json {
             print_json(&json!({ "adopted": true, "purged": purged, "shards": census.shards }))?;
         } else {

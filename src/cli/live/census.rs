@@ -40,13 +40,13 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
 }
 
 pub fn scan_bar(step: &'static str) -> ProgressBar {
-    progress_bar(Some(0), "{prefix:9} {bar:30} {human_pos}/{human_len} keys, {per_sec:0}, {eta} left {msg}")
-        .with_prefix(step)
+    progress_bar(Some(0), "{prefix:9} {wide_bar} {percent:>3}%, {eta} left, {msg}").with_prefix(step)
 }
 
 pub fn show_progress(bar: &ProgressBar, scanned: u64, total: u64) {
     bar.set_length(total.max(scanned));
     bar.set_position(scanned);
+    bar.set_message(format!("{scanned} keys"));
 }
 
 /// What each rule takes for the id, which only a person can confirm.

@@ -55,7 +55,7 @@ fn row(node: &NodeReport) -> Vec<String> {
         NodeRole::Sentinel => "sentinel",
     };
     let state = match (node.reachable, node.problems.is_empty()) {
-        (false, _) => "UNREACHABLE",
+        (false, _) => "NO CONNECTION",
         (true, false) => "PROBLEM",
         (true, true) => "ok",
     };

@@ -2,7 +2,7 @@
 
 use super::census::{rules_text, scan_bar, show_progress};
 use super::{bytes, confirm};
-use crate::context::{Context, print_json, print_line, save_topology};
+use crate::context::{Context, print_json, print_line, require_writable, save_topology};
 use anyhow::{Context as _, Result, bail};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -48,8 +48,8 @@ pub struct Args {
     /// The shard that takes the pinned keys of those being removed
     #[arg(long, value_name = "SHARD")]
     pinned_to: Option<String>,
-    /// Save keys that sit where their id does not belong to this file, then delete them
-    #[arg(long, value_name = "FILE")]
+    /// Save keys that sit where their id does not belong in this folder, one file for each shard, then delete them
+    #[arg(long, value_name = "FOLDER")]
     orphans: Option<PathBuf>,
     /// Go on although this shard restarted without persisting every write (repeatable)
     #[arg(long, value_name = "SHARD")]
@@ -66,7 +66,7 @@ impl Args {
         options.allowed_connections = self.allow_connection;
         options.keys_per_second = self.rate;
         options.pinned_to = self.pinned_to;
-        options.orphans_file = self.orphans.clone();
+        options.orphans_folder = self.orphans.clone();
         options.accepted_restarts = self.accept_restart;
         options.replica_wait = Duration::from_secs(self.replica_wait);
         let migration = Migration::new(topology.clone(), options)?;
@@ -79,15 +79,17 @@ impl Args {
             );
         }
 
-        let out = self.out.unwrap_or_else(|| context.topology.with_extension("final.json"));
-        require_folder(&out)?;
+        let out = self.out.unwrap_or_else(|| context.final_path());
+        if !self.check {
+            require_writable(&out)?;
+        }
         let display = Display::new(context.json);
         let check = migration.check(&|event| display.show(event)).await?;
         display.clear();
         if context.json {
             let mut event = json!(check);
             event["event"] = "checked".into();
-            print_json(&event)?;
+            _ = print_json(&event);
         } else {
             describe(&topology, &check, self.orphans.as_deref());
         }
@@ -106,7 +108,11 @@ impl Args {
         confirm("Migrate?", self.yes || check.phase == Phase::Settled)?;
 
         let started = Instant::now();
-        let moved = migration.run(&check, &|event| display.show(event)).await;
+        let show = |event| display.show(event);
+        let moved = tokio::select! {
+            moved = migration.run(&check, &show) => moved.map_err(anyhow::Error::from),
+            Ok(()) = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+        };
         display.clear();
         let moved = moved
             .context("the migration has stopped; clients go on serving, and running it again goes on from here")?;
@@ -119,14 +125,6 @@ impl Args {
 
 fn finish(context: &Context, event: &serde_json::Value, text: &str) -> Result<ExitCode> {
     if context.json { print_json(event) } else { print_line(text) }.map(|()| ExitCode::SUCCESS)
-}
-
-/// Finds a slip in the path before the migration rather than after it.
-fn require_folder(file: &Path) -> Result<()> {
-    match file.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-        Some(folder) => bail!("cannot write {}: there is no folder {}", file.display(), folder.display()),
-        None => Ok(()),
-    }
 }
 
 fn describe(topology: &Topology, check: &Check, orphans: Option<&Path>) {
@@ -152,9 +150,22 @@ fn describe(topology: &Topology, check: &Check, orphans: Option<&Path>) {
     }
     eprintln!("A failover during the move can too, since replication is asynchronous.");
     let Some(census) = &check.census else {
-        return eprintln!("The migration has already begun, and goes on from there.");
+        return eprintln!(
+            "{}",
+            if check.phase == Phase::Settled {
+                "The migration has already finished."
+            } else {
+                "The migration has already begun, and goes on from there."
+            }
+        );
     };
     eprint!("{}", rules_text(census));
+    for shard in census.shards[..topology.shards().len()].iter().filter(|shard| shard.pinned > 0 && shard.leaving > 0) {
+        eprintln!(
+            "{} pinned keys stay on shard {}. Code that reaches them through an id that moves will miss them.",
+            shard.pinned, shard.shard
+        );
+    }
     for key in census.biggest.iter().filter(|key| key.bytes >= BIG_KEY_BYTES) {
         eprintln!(
             "Big key: {} on shard {}, {}. It moves alone, and holds up both servers meanwhile.",
@@ -163,8 +174,8 @@ fn describe(topology: &Topology, check: &Check, orphans: Option<&Path>) {
             bytes(key.bytes)
         );
     }
-    if let Some(file) = orphans {
-        census.misplaced.iter().for_each(|shape| eprintln!("To be saved in {} and deleted: {shape}", file.display()));
+    if let Some(folder) = orphans {
+        census.misplaced.iter().for_each(|shape| eprintln!("To be saved in {} and deleted: {shape}", folder.display()));
     }
 }
 
@@ -187,7 +198,7 @@ impl Display {
             let (_, bar, printed_at) = current.get_or_insert_with(|| (step, self.bar(step), Instant::now()));
             show_progress(bar, scanned, total);
             if step == Step::Moving {
-                bar.set_message(format!("({moved} moved)"));
+                bar.set_message(format!("{moved} moved, {:.0}/s", moved as f64 / bar.elapsed().as_secs_f64().max(1.0)));
             }
             is_due = is_new || printed_at.elapsed() >= JSON_PROGRESS_INTERVAL;
             if is_due {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shardwise::native::Record;
 use shardwise::{Placement, Topology};
 use std::time::Duration;
+use ureq::tls::{Certificate, TlsConfig};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -15,11 +16,15 @@ struct Served {
     placement: Placement,
     previous: Option<Placement>,
     endpoints: Vec<Value>,
+    problem: Option<String>,
 }
 
 /// The file has been held against the servers, so the Worker is held against their record and the file's addresses.
 pub fn compare(url: &str, topology: &Topology, record: Option<&Record>) -> Result<()> {
     let served = fetch(url).context("cannot ask the Worker for its topology")?;
+    if let Some(problem) = &served.problem {
+        bail!("the Worker is serving its last good topology, since: {}", problem.escape_debug());
+    }
     let advice = format!(
         "it serves {}, and this file is {}; publish the file, and allow a minute for KV",
         served.fingerprint,
@@ -50,10 +55,15 @@ pub fn compare(url: &str, topology: &Topology, record: Option<&Record>) -> Resul
 }
 
 fn fetch(url: &str) -> Result<Served> {
+    anyhow::ensure!(url.contains("://"), "start the URL with https:// or http://");
     #[allow(deprecated, reason = "the provider that the Redis connections use, so that only one is built")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).http_status_as_error(false).build().into();
+    let provider = rustls::crypto::ring::default_provider();
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into()).root_certs(roots.into()).build();
+    let config =
+        ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).http_status_as_error(false);
+    let agent: ureq::Agent = config.build().into();
     let mut request = agent.get(format!("{}/v1/topology", url.trim_end_matches('/')));
     if let Ok(token) = std::env::var("API_TOKEN") {
         request = request.header("Authorization", format!("Bearer {token}"));
@@ -62,7 +72,8 @@ fn fetch(url: &str) -> Result<Served> {
     match response.status().as_u16() {
         200 => Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)
             .context("the reply is not a shardwise Worker's")?),
-        401 => bail!("it refuses the token; set API_TOKEN"),
+        401 => bail!("it refuses the token in API_TOKEN, which is wrong or not set"),
+        404 => bail!("there is no /v1/topology; give the Worker's base URL"),
         status => bail!("it answers with status {status}"),
     }
 }

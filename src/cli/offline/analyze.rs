@@ -24,7 +24,7 @@ pub struct Args {
     generate: Option<IdKind>,
     /// Scan the real servers' keys, and hold them against the "keys" rules
     #[arg(long, group = "source", conflicts_with_all = ["IdFormat", "Generated", "sweep"])]
-    live: bool,
+    pub live: bool,
     /// Also try modulo at every shard count from 2 to MAX
     #[arg(long, value_name = "MAX", num_args = 0..=1, default_missing_value = "64")]
     #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(MAX_SWEEP)))]
@@ -65,9 +65,6 @@ const BAR_WIDTH: usize = 36;
 
 impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        if self.live {
-            return crate::live::block_on(crate::live::census::run(context));
-        }
         let topology = context.load_topology()?;
         if topology.previous().is_some() {
             eprintln!("note: the topology is moving, and this is the spread after the move");

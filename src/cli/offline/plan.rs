@@ -15,7 +15,7 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The new topology. Top-level settings that it leaves out are kept from the current one
+    /// The new topology. Settings that it leaves out are kept from the current one
     #[arg(long, value_name = "NEW")]
     to: PathBuf,
     /// Take only shards and weights from NEW, and work out the slots that move the fewest ids
@@ -96,6 +96,9 @@ impl Args {
         report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         match self.out.as_deref().map(Path::display) {
             Some(out) if !report.moving => eprintln!("Wrote {out}. No id moves, so it is the final topology."),
+            Some(out) if plan.topology().is_disposable() => {
+                eprintln!("Wrote {out}. A cache needs no migration: run `shardwise -t {out} adopt`.")
+            }
             Some(out) => eprintln!("Wrote {out}. Give it to every client, then run `shardwise -t {out} migrate`."),
             None => {}
         }

@@ -127,10 +127,9 @@ fn route_key(topology: &Topology, key: &[u8], json: bool) -> Result<()> {
 }
 
 fn from_hex(text: &str) -> Result<Vec<u8>> {
-    let digits: Option<Vec<u32>> = text.chars().filter(|c| !c.is_whitespace()).map(|c| c.to_digit(16)).collect();
-    let digits = digits.filter(|digits| digits.len() % 2 == 0);
-    let digits = digits.context("with --hex the key must be pairs of hex digits, such as aced0005")?;
-    Ok(digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
+    hex::decode(text.replace(char::is_whitespace, ""))
+        .ok()
+        .context("with --hex the key must be pairs of hex digits, such as aced0005")
 }
 
 /// Prints a line for each id, a chunk of input at a time.

@@ -1,11 +1,11 @@
 //! Records a placement on servers that already hold data.
 
-use super::census::{self, Census, Sizing};
+use super::census::{self, Census, ShardCensus, Sizing};
 use super::scan::Scan;
 use super::superseded::{self, Superseded};
 use super::{Progress, connect_to_primaries};
 use crate::keys::KeyOwner;
-use crate::native::guard::record::{Migration, Record};
+use crate::native::guard::record::{Record, Underway};
 use crate::native::guard::{CHECK_INTERVAL, store};
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Phase, Result};
@@ -27,14 +27,14 @@ pub struct Adoption {
 }
 
 impl Adoption {
-    /// Reads every primary's record and keys.
+    /// Reads every primary's record and keys. A moving topology is taken only for a cache, as the one that it leads to.
     pub async fn prepare(topology: Topology, progress: Progress<'_>) -> Result<Self> {
-        if topology.previous().is_some() {
+        if topology.previous().is_some() && !topology.is_disposable() {
             return Err(Error::Refused(
                 "this is a moving topology; adopt the one that the data follows now, then migrate".to_owned(),
             ));
         }
-        let deployment = Deployment::new(topology, None);
+        let deployment = Deployment::new(topology.settled(), None);
         let primaries = connect_to_primaries(&deployment).await?;
         let (mut records, mut disagreement, mut owners) = (Vec::new(), None, BTreeMap::new());
         for (shard, primary) in deployment.topology.shards().iter().zip(&primaries) {
@@ -55,7 +55,7 @@ impl Adoption {
             records.push(record);
         }
         let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
-        let superseded = superseded::find(&deployment, &records).await;
+        let superseded = superseded::find(&topology, &records).await;
         Ok(Self { deployment, records, census, disagreement, superseded })
     }
 
@@ -78,12 +78,23 @@ impl Adoption {
     /// Why adopting would hide data, or leave old clients with stale data, if it would.
     pub fn objection(&self) -> Option<String> {
         let topology = &self.deployment.topology;
-        let is_dropped = |server: &Superseded| topology.shard(&server.shard).is_none();
-        let all_in_view = self.census.unmatched.is_empty()
-            && self.census.misplaced.is_empty()
-            && !self.superseded.iter().any(is_dropped);
+        let records = || self.records.iter().flatten();
+        let is_dropped =
+            |name: &String| topology.shard(name).is_none() && !records().any(|record| record.shard == *name);
+        let drops_a_shard = records().any(|record| record.placement.names().iter().any(is_dropped));
+        let all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && !drops_a_shard;
         if let Some(disagreement) = self.disagreement.as_ref().filter(|_| !all_in_view && !topology.is_disposable()) {
             return Some(disagreement.to_string());
+        }
+        // Orphans leave a shard some keys of its own, and a wrong order leaves it next to none.
+        let is_foreign =
+            |shard: &&ShardCensus| shard.misplaced * 100 > (shard.keys - shard.pinned - shard.unmatched) * 95;
+        if let Some(ShardCensus { shard, .. }) =
+            self.census.shards.iter().find(is_foreign).filter(|_| !topology.is_disposable())
+        {
+            return Some(format!(
+                "nearly every key on shard {shard} belongs elsewhere; check the order of the shards, and the \"keys\" rules"
+            ));
         }
         self.superseded.iter().find_map(|Superseded { shard, address, found }| match found {
             Ok((keys @ 1.., _)) if !topology.is_disposable() => Some(format!(
@@ -112,7 +123,7 @@ impl Adoption {
         let purged = self.purge(&primaries, false).await?;
         let switching = |shard: &str, record: Option<&Record>| Record {
             shard: shard.to_owned(),
-            migration: Some(Migration {
+            migration: Some(Underway {
                 id: SWITCH_ID.to_owned(),
                 phase: Phase::Fenced,
                 runs: BTreeMap::new(),

@@ -93,6 +93,15 @@ pub async fn diagnose(topology: Topology) -> Diagnosis {
                 "the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"
             ));
         }
+        if let Some(databases) = info
+            .as_ref()
+            .map(Info::databases)
+            .filter(|used| !used.is_empty() && diagnosis.record.is_none() && report.keys == Some(0))
+        {
+            diagnosis.warnings.push(format!(
+                "{server} is empty in the shard's database, and holds keys in {databases:?}; is \"database\" right?"
+            ));
+        }
         if let Some(lag) = report.lag_bytes.filter(|&lag| lag > LAG_WARNING_BYTES) {
             diagnosis.warnings.push(format!("{server} is {lag} bytes behind its primary"));
         }
@@ -146,7 +155,7 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
         }
         info = connection.info("default").await.ok();
         if role == NodeRole::Sentinel {
-            return Ok(Holding { record: None, keys: None });
+            return Ok(Holding { record: None, keys: None, other_database: None });
         }
         if info.as_ref().is_some_and(|info| info.number("cluster_enabled") == 1) {
             return Err(Error::Config(format!(
@@ -154,7 +163,7 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
                 connection.server
             )));
         }
-        store::read_holding(&connection).await
+        store::read_holding(&connection, shard).await
     };
     let holding = look.await.map_err(Error::before_sending);
     report.problems.extend(holding.as_ref().err().map(Error::to_string));

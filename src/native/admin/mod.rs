@@ -14,7 +14,8 @@ pub use doctor::{Diagnosis, NodeReport, NodeRole, diagnose};
 pub use shapes::KeyShape;
 
 use crate::Topology;
-use crate::native::guard::{Guard, store};
+use crate::native::guard::record::KnownServer;
+use crate::native::guard::store;
 use crate::native::handoff::STEP_TIMEOUT;
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Phase, Result};
@@ -34,16 +35,25 @@ pub async fn take_census(topology: Topology, progress: Progress<'_>) -> Result<C
     census::take(&deployment.topology, &primaries, census::Sizing::Every, has_begun, progress).await
 }
 
-/// Holds a topology against every primary's placement record, as a client would, marking the servers on first use.
+/// Holds a topology against the servers before it goes to a router that cannot, changing nothing.
 ///
-/// It fails if any disagrees or none answers, and otherwise gives the errors of those that did not answer.
-pub async fn verify(topology: Topology) -> Result<Vec<Error>> {
-    let deployment = &Deployment::new(topology, None);
-    let shards = deployment.topology.all_shards();
-    let admissions = concurrently(shards.iter().map(|shard| async move {
-        Guard::new(deployment, shard.index()).admit(&deployment.connect_admin_to_primary(shard).await?).await
-    }));
-    crate::native::guard::tolerate_outages(admissions.await)
+/// It fails on any problem that [`diagnose`] finds, except a replica or Sentinel that is down, or a primary that is down
+/// at the address that its peers know. It gives those.
+pub async fn verify(topology: Topology) -> Result<Vec<String>> {
+    let (diagnosis, mut outages) = (diagnose(topology.clone()).await, Vec::new());
+    for node in &diagnosis.nodes {
+        let known = diagnosis.record.as_ref().and_then(|record| record.servers.get(&node.shard));
+        let is_known =
+            known.is_some_and(|known| topology.shard(&node.shard).map(KnownServer::of).as_ref() == Some(known));
+        match node.problems.first() {
+            Some(outage) if !node.reachable && (is_known || node.role != NodeRole::Primary) => {
+                outages.push(outage.clone())
+            }
+            Some(problem) => return Err(Error::Refused(problem.clone())),
+            None => {}
+        }
+    }
+    Ok(outages)
 }
 
 /// A connection to each of [`Topology::all_shards`], for long work.

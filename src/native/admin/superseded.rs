@@ -2,11 +2,12 @@
 //!
 //! A client with the old file would go on using such a server, so its record must come to refuse that file too.
 
+use crate::Topology;
 use crate::native::guard::record::{KnownServer, Record};
 use crate::native::guard::store;
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Result};
-use crate::topology::{ShardEntry, TopologyFile};
+use crate::topology::{SettingsEntry, ShardEntry, TopologyFile};
 use std::collections::BTreeMap;
 
 pub(super) struct Superseded {
@@ -17,11 +18,13 @@ pub(super) struct Superseded {
 }
 
 /// `records` are those of the topology's own shards. One that holds a shard's record vouches for that shard.
-pub(super) async fn find(deployment: &Deployment, records: &[Option<Record>]) -> Vec<Superseded> {
-    let shards = deployment.topology.shards();
+pub(super) async fn find(topology: &Topology, records: &[Option<Record>]) -> Vec<Superseded> {
+    let shards = topology.shards();
     let is_current = |name: &str, server: &KnownServer| {
         records.iter().flatten().any(|record| record.shard == name)
-            || shards.iter().any(|shard| KnownServer::of(shard) == *server)
+            || shards
+                .iter()
+                .any(|shard| KnownServer::of(shard) == *server && (shard.name() == name || !server.is_sentinel()))
     };
     let mut servers = BTreeMap::new();
     for record in records.iter().flatten() {
@@ -29,30 +32,36 @@ pub(super) async fn find(deployment: &Deployment, records: &[Option<Record>]) ->
     }
     servers.retain(|name, server| !is_current(name, server));
     let visits = servers.into_iter().map(|(name, server)| async move {
-        let found = visit(deployment, name, server).await.transpose()?;
+        let found = visit(topology.file(), name, server).await.transpose()?;
         Some(Superseded { shard: name.clone(), address: server.address.clone(), found })
     });
     concurrently(visits).await.into_iter().flatten().collect()
 }
 
 /// `None` if the server is no longer that shard's primary.
-async fn visit(deployment: &Deployment, name: &str, server: &KnownServer) -> Result<Option<(u64, Connection)>> {
-    let file = deployment.topology.file();
-    let mut settings =
-        file.shards.iter().find(|shard| shard.name == name).map(|shard| shard.settings.clone()).unwrap_or_default();
-    settings.database = Some(server.database);
-    let entry = ShardEntry {
-        name: name.to_owned(),
-        primary: Some(server.address.as_str().into()),
-        settings,
-        ..Default::default()
+async fn visit(file: &TopologyFile, name: &str, server: &KnownServer) -> Result<Option<(u64, Connection)>> {
+    let mut retiring = file.previous.iter().flat_map(|previous| &previous.shards);
+    let entry = match (file.shards.iter().find(|shard| shard.name == name), retiring.find(|shard| shard.name == name)) {
+        (None, Some(retiring)) => ShardEntry { slots: None, ..retiring.clone() },
+        (listed, _) => {
+            let settings = SettingsEntry {
+                database: Some(server.database),
+                ..listed.map(|shard| shard.settings.clone()).unwrap_or_default()
+            };
+            ShardEntry {
+                name: name.to_owned(),
+                primary: Some(server.address.as_str().into()),
+                settings,
+                ..Default::default()
+            }
+        }
     };
     let alone = TopologyFile { defaults: file.defaults.clone(), shards: vec![entry], ..Default::default() };
     let alone =
         alone.try_into().map_err(|_| Error::Config("the topology no longer says how to reach it".to_owned()))?;
     let alone = Deployment::new(alone, None);
     let connection = alone.connect_admin_to_primary(alone.shard(0)).await?;
-    let holding = store::read_holding(&connection).await?;
+    let holding = store::read_holding(&connection, alone.shard(0)).await?;
     let is_that_shard = holding.record.is_some_and(|record| record.shard == name)
         && !connection.info("replication").await?.is_replica();
     Ok(is_that_shard.then(|| (holding.keys.unwrap_or(0), connection)))

@@ -100,15 +100,15 @@ impl Batch {
             return Err(Error::Refused(format!("{name} needs a connection to itself; send it outside the batch")));
         }
         let hash = crate::ids::checked_hash(id.as_bytes());
-        let target = self.routing.target(&Destination::Id(hash))?;
-        trace_choice("", id, self.role, target);
+        let selection = self.routing.select(&Destination::Id(hash))?;
+        trace_choice("", id, self.role, selection);
         let new_group = || Group { destination: Destination::Id(hash), parts: Vec::new() };
-        let group = match target.moving {
-            None => self.staying[target.nodes.index].get_or_insert_with(new_group),
+        let group = match selection.moving {
+            None => self.staying[selection.nodes.index].get_or_insert_with(new_group),
             Some(_) => self.moving.entry(hash.ok()).or_insert_with(new_group),
         };
         // A command that may be refused goes by itself, so that it takes no other with it.
-        let is_alone = target.moving.is_some() || self.role == Role::Read && !class.is_read();
+        let is_alone = selection.moving.is_some() || self.role == Role::Read && !class.is_read();
         if is_alone || group.parts.last().is_none_or(|part| part.is_closed) {
             let capacity = if is_alone { 1 } else { self.expected_per_shard };
             let (pipeline, positions) = (Pipeline::with_capacity(capacity), Vec::with_capacity(capacity));
@@ -133,10 +133,10 @@ impl Batch {
 
 impl Group {
     async fn run(self, routing: &Routing, role: Role, results: &Mutex<Results>) {
-        let mut target = routing.target(&self.destination);
+        let mut selection = routing.select(&self.destination);
         for Part { pipeline, positions, needs, .. } in self.parts {
-            let replies = match &target {
-                Ok(target) => target.run(role, Request::Pipeline(&pipeline), needs).await,
+            let replies = match &selection {
+                Ok(selection) => selection.run(role, Request::Pipeline(&pipeline), needs).await,
                 Err(error) => Err(error.clone()),
             };
             let mut results = results.lock().expect("no holder panics");
@@ -150,7 +150,7 @@ impl Group {
                     positions.into_iter().for_each(|position| results[position] = Err(error.clone().into()));
                     // A later command must not overtake one that may still run, nor wait out a dead shard again.
                     if matches!(error, Error::OutcomeUnknown(_) | Error::Unavailable(_)) {
-                        target = Err(error.before_sending());
+                        selection = Err(error.before_sending());
                     }
                 }
             }

@@ -3,7 +3,6 @@
 use super::Client;
 use super::routing::Routing;
 use crate::Topology;
-use crate::native::guard::tolerate_outages;
 use crate::native::net::{Deadline, concurrently, patience};
 use crate::native::{Error, Result};
 use crate::topology::MAX_FILE_BYTES;
@@ -49,7 +48,14 @@ impl Client {
         let _turn = self.0.reloading.lock().await;
         let routing = Routing::new(topology, &self.0.options)?;
         let links = routing.shards.iter().map(|nodes| nodes.primary.link(Deadline::after(patience(nodes.shard()))));
-        tolerate_outages(concurrently(links).await)?;
+        let links = concurrently(links).await;
+        // With no server to vouch for it, a topology is more likely wrong than all of them down.
+        let is_vouched_for = links.iter().any(Result::is_ok);
+        for error in links.into_iter().filter_map(Result::err) {
+            if !is_vouched_for || !matches!(error, Error::Unavailable(_)) {
+                return Err(error);
+            }
+        }
         tracing::info!(fingerprint = routing.deployment.topology.fingerprint(), "serving a new topology");
         self.0.routing.store(Arc::new(routing));
         Ok(())

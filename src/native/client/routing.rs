@@ -34,7 +34,7 @@ pub(super) enum Destination {
 
 /// A destination under one topology.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct Selection<'a> {
     pub routing: &'a Routing,
     pub nodes: &'a Arc<ShardNodes>,
     /// Present if a migration may change where the request's keys are.
@@ -56,7 +56,7 @@ impl Routing {
         Ok(Self { deployment, shards, commands: CommandTable::default(), turns: Turns::default() })
     }
 
-    pub fn target(&self, destination: &Destination) -> Result<Target<'_>> {
+    pub fn select(&self, destination: &Destination) -> Result<Selection<'_>> {
         let topology = &self.deployment.topology;
         let (nodes, moving) = match destination {
             Destination::Id(hash) => {
@@ -71,7 +71,7 @@ impl Routing {
                 (nodes, topology.previous().map(|_| Move::on_shard(self, nodes)))
             }
         };
-        Ok(Target { routing: self, nodes, moving })
+        Ok(Selection { routing: self, nodes, moving })
     }
 }
 
@@ -98,7 +98,7 @@ impl Needs {
     }
 }
 
-impl Target<'_> {
+impl Selection<'_> {
     pub async fn run(self, role: Role, request: Request<'_>, needs: Needs) -> Result<Value> {
         let started = Instant::now();
         let blocks = needs.blocks && !request.is_transaction();

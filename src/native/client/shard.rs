@@ -5,7 +5,7 @@ use super::node::Node;
 use super::telemetry::Meters;
 use crate::Shard;
 use crate::native::commands::blocking;
-use crate::native::net::{Deadline, Deployment, Request};
+use crate::native::net::{Deadline, Deployment, Request, patience};
 use crate::native::{Error, Phase, Result};
 use crate::topology::{Address, Servers};
 use arc_swap::ArcSwap;
@@ -66,6 +66,7 @@ impl ShardNodes {
         let replicas = self.replicas.load_full();
         let turn = self.turn.fetch_add(1, Relaxed);
         for replica in (0..replicas.len()).map(|step| &replicas[turn.wrapping_add(step) % replicas.len()]) {
+            let deadline = deadline.or_after(patience(self.shard()));
             let Some(link) = replica.optional_link(deadline).await else { continue };
             match link.send(request, deadline.halved()).await.and_then(require_data) {
                 Err(error) if !matches!(error, Error::Redis(_)) => link.retire(&error),

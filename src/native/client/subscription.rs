@@ -119,10 +119,10 @@ impl Listener {
     /// The target comes first, so that the source's connection admits the migration only once both are heard.
     async fn align(&mut self) -> Result<()> {
         let routing = self.handle.client.routing();
-        let target = routing.target(&self.handle.destination)?;
-        let deadline = target.nodes.deadline(Duration::ZERO);
-        let mut links = vec![target.nodes.primary.link(deadline).await?];
-        if let Some(moving) = target.moving.filter(|moving| !moving.target.is_settled()) {
+        let selection = routing.select(&self.handle.destination)?;
+        let deadline = selection.nodes.deadline(Duration::ZERO);
+        let mut links = vec![selection.nodes.primary.link(deadline).await?];
+        if let Some(moving) = selection.moving.filter(|moving| !moving.target.is_settled()) {
             links.push(moving.source.primary.link(deadline).await?);
         }
         for link in &links {

@@ -69,7 +69,9 @@ pub(crate) fn classify(command: &Cmd) -> Result<Class> {
     let alternative = match &*upper {
         _ if command.is_no_response() => "wait for its reply",
         b"SELECT" | b"SWAPDB" => "set \"database\" in the topology",
-        b"MULTI" | b"EXEC" | b"DISCARD" => "send the whole transaction at once, with redis::pipe().atomic()",
+        b"MULTI" | b"EXEC" | b"DISCARD" => {
+            "send the whole transaction at once, as a Lua script or with redis::pipe().atomic()"
+        }
         b"SUBSCRIBE" | b"PSUBSCRIBE" | b"SSUBSCRIBE" | b"UNSUBSCRIBE" | b"PUNSUBSCRIBE" | b"SUNSUBSCRIBE" => {
             "use the handle's subscribe() or psubscribe()"
         }

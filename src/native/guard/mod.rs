@@ -80,21 +80,10 @@ impl Guard {
     }
 }
 
-/// Judges a topology by how each primary took it, and gives the errors of those that were merely down. With no server
-/// to vouch for it, a topology is more likely wrong than all of them down.
-pub(crate) fn tolerate_outages<T>(admissions: Vec<Result<T>>) -> Result<Vec<Error>> {
-    let any_admitted = admissions.iter().any(Result::is_ok);
-    let mut errors: Vec<Error> = admissions.into_iter().filter_map(Result::err).collect();
-    match errors.iter().position(|error| !matches!(error, Error::Unavailable(_))).or((!any_admitted).then_some(0)) {
-        Some(worst) => Err(errors.swap_remove(worst)),
-        None => Ok(errors),
-    }
-}
-
 /// What every primary holds. A silent one costs half of its timeout, which leaves the caller the rest.
 pub(crate) async fn survey(deployment: &Deployment) -> Vec<Result<Holding>> {
     concurrently(deployment.topology.all_shards().iter().map(|shard| async move {
-        let look = async { store::read_holding(&deployment.connect_admin_to_primary(shard).await?).await };
+        let look = async { store::read_holding(&deployment.connect_admin_to_primary(shard).await?, shard).await };
         let silent = || Err(Error::Unavailable(format!("shard {} did not answer in time", shard.name())));
         Deadline::after(patience(shard)).halved().limit(look).await.unwrap_or_else(silent)
     }))

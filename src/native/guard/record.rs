@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 pub const RECORD_KEY: &str = "shardwise:placement";
 
 const VERSION: u32 = 1;
+const SENTINEL_PREFIX: &str = "sentinel:";
 
 /// How many of a record's first bytes are sure to hold its revision. Comparing these shows whether it has changed.
 pub(crate) const HEAD_BYTES: usize = 48;
@@ -46,7 +47,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) arrived_by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) migration: Option<Migration>,
+    pub(crate) migration: Option<Underway>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +59,7 @@ pub(crate) struct KnownServer {
 
 /// A migration that has begun and not ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Migration {
+pub(crate) struct Underway {
     pub id: String,
     pub phase: Phase,
     /// Each primary's process when it began.
@@ -77,10 +78,15 @@ pub(crate) struct Run {
 }
 
 impl KnownServer {
+    /// A master name does not say which Sentinels know it, so two shards can have the same.
+    pub fn is_sentinel(&self) -> bool {
+        self.address.starts_with(SENTINEL_PREFIX)
+    }
+
     pub fn of(shard: &Shard) -> Self {
         let address = match shard.servers() {
             Servers::Fixed { primary, .. } => primary.to_string(),
-            Servers::Sentinel { master_name, .. } => format!("sentinel:{master_name}"),
+            Servers::Sentinel { master_name, .. } => format!("{SENTINEL_PREFIX}{master_name}"),
         };
         Self { address, database: shard.settings().database }
     }

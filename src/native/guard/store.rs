@@ -20,13 +20,15 @@ pub(crate) async fn read(connection: &Connection) -> Result<(Option<Record>, Vec
     decode(connection, connection.query(&Cmd::get(RECORD_KEY)).await)
 }
 
-pub(crate) async fn read_holding(connection: &Connection) -> Result<Holding> {
+pub(crate) async fn read_holding(connection: &Connection, shard: &crate::Shard) -> Result<Holding> {
     // Counting first means that keys written just after a first use are never seen without their record.
     let mut replies =
         connection.replies(redis::pipe().cmd("DBSIZE").get(RECORD_KEY)).await.map_err(Error::before_sending)?;
     let (record, _) = decode(connection, parse(replies.pop().unwrap_or_default()))?;
     let keys = parse::<u64>(replies.pop().unwrap_or_default()).ok();
-    Ok(Holding { keys: keys.map(|keys| keys.saturating_sub(record.is_some().into())), record })
+    let is_empty = record.is_none() && keys == Some(0);
+    let other_database = if is_empty { find_in_other_database(connection, shard).await } else { None };
+    Ok(Holding { other_database, keys: keys.map(|keys| keys.saturating_sub(record.is_some().into())), record })
 }
 
 fn decode(connection: &Connection, reply: Result<Option<Vec<u8>>>) -> Result<(Option<Record>, Vec<u8>)> {
@@ -44,6 +46,22 @@ fn decode(connection: &Connection, reply: Result<Option<Vec<u8>>>) -> Result<(Op
         Err(Error::Redis(error)) => Err(Error::Unavailable(format!("{server} cannot serve: {error}"))),
         Err(error) => Err(error.before_sending()),
     }
+}
+
+/// Another database of the server whose record says that it is this shard. Then `database` is more likely a slip than
+/// the shard new.
+async fn find_in_other_database(connection: &Connection, shard: &crate::Shard) -> Option<u32> {
+    let own = shard.settings().database;
+    for database in connection.info("keyspace").await.ok()?.databases().into_iter().filter(|&database| database != own)
+    {
+        let mut look = redis::pipe();
+        look.cmd("SELECT").arg(database).get(RECORD_KEY).cmd("SELECT").arg(own);
+        let ((), bytes, ()): ((), Vec<u8>, ()) = connection.query_all(&look).await.ok()?;
+        if Record::parse(&bytes).is_ok_and(|record| record.shard == shard.name() && !record.is_retired()) {
+            return Some(database);
+        }
+    }
+    None
 }
 
 /// Starts an update: [`replace`] on this connection will succeed only if nothing touches the record meanwhile.

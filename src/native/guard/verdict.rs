@@ -11,6 +11,8 @@ pub(crate) struct Holding {
     pub record: Option<Record>,
     /// Not counting the record. `None` if the user may not ask.
     pub keys: Option<u64>,
+    /// If it is empty: another database of its server that is recorded as this shard.
+    pub other_database: Option<u32>,
 }
 
 pub(crate) enum Verdict {
@@ -102,6 +104,14 @@ fn judge_without_records(
         return Ok(Verdict::Restore(Box::new(Record::new(deployment, shard.name(), topology.placement()))));
     }
     for (peer, holding) in topology.all_shards().iter().zip(holdings) {
+        if let Ok(Holding { other_database: Some(database), .. }) = holding {
+            return Err(Error::Placement(format!(
+                "shard {} is empty in database {}, and its server records a shard of that name in database {database}; correct \
+                 \"database\", or run `shardwise adopt` if this is another deployment",
+                peer.name(),
+                peer.settings().database
+            )));
+        }
         if let Ok(Holding { keys: keys @ (None | Some(1..)), .. }) = holding {
             let data = if keys.is_some() { "holds data" } else { "may hold data" };
             let which = if topology.previous().is_some() { " with the topology that the data follows" } else { "" };

@@ -90,7 +90,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     problems.extend(unaware.into_iter().chain(incompatible));
     problems.extend(compatibility::oversized(topology, &ledger.primaries, &census.biggest).await?);
     problems.extend(unmatched_problem(&census.unmatched));
-    problems.extend(misplaced_problem(&census.misplaced).filter(|_| options.orphans_file.is_none()));
+    problems.extend(misplaced_problem(&census.misplaced).filter(|_| options.orphans_folder.is_none()));
     problems.extend(pinned::problems(topology, &ledger.primaries, &census, options.pinned_to.as_deref()).await?);
     for (shard, memory) in census.shards.iter().zip(memories) {
         problems.extend(memory.shortage(&shard.shard, shard.arriving_bytes).or_else(|| memory.refusal(&shard.shard)));
@@ -110,7 +110,7 @@ pub(super) fn unmatched_problem(shapes: &[KeyShape]) -> Option<String> {
 
 pub(super) fn misplaced_problem(shapes: &[KeyShape]) -> Option<String> {
     let cause = "are not on the shard that their id predicts, and could clash with keys that move there; correct the rule, or \
-                 if they are orphans of an earlier resize, save and delete them with --orphans FILE";
+                 if they are orphans of an earlier resize, save and delete them with --orphans FOLDER";
     list_shapes(cause, shapes)
 }
 

@@ -28,7 +28,7 @@ struct Traits {
 pub(super) async fn problems(topology: &Topology, primaries: &[Connection]) -> Result<Vec<String>> {
     let traits = concurrently(primaries.iter().map(read_traits)).await.into_iter().collect::<Result<Vec<_>>>()?;
     let (mut problems, mut probed, mut faulted) = (Vec::new(), HashSet::new(), HashSet::new());
-    for (source, target) in topology.transfers() {
+    for (source, target) in topology.sources_and_targets() {
         let (from, to) = (&primaries[source].server, &primaries[target].server);
         let (sender, taker) = (&traits[source], &traits[target]);
         let apart_ms =

@@ -3,7 +3,7 @@
 use super::Options;
 use crate::Shard;
 use crate::native::admin::connect_to_primaries;
-use crate::native::guard::record::{Migration, Record, Run, is_joining};
+use crate::native::guard::record::{Record, Run, Underway, is_joining};
 use crate::native::guard::verdict::{Verdict, judge_unmarked};
 use crate::native::guard::{self, store};
 use crate::native::net::{Connection, Deployment, FAILOVER_INTERVAL, concurrently};
@@ -47,11 +47,11 @@ impl Records {
         runs
     }
 
-    fn commitment(&self) -> Option<&Migration> {
+    fn commitment(&self) -> Option<&Underway> {
         self.commitments().next()
     }
 
-    fn commitments(&self) -> impl Iterator<Item = &Migration> {
+    fn commitments(&self) -> impl Iterator<Item = &Underway> {
         self.0
             .iter()
             .filter_map(|(record, phase)| record.as_ref()?.migration.as_ref().filter(|_| *phase >= Phase::Committed))
@@ -101,7 +101,8 @@ impl Ledger {
     }
 
     async fn read_noting_lost(&self) -> Result<(Records, Vec<usize>)> {
-        let holdings = concurrently(self.primaries.iter().map(store::read_holding)).await;
+        let servers = self.primaries.iter().zip(self.deployment.topology.all_shards());
+        let holdings = concurrently(servers.map(|(primary, shard)| store::read_holding(primary, shard))).await;
         let (mut records, mut lost) = (Vec::new(), Vec::new());
         for (shard, holding) in self.deployment.topology.all_shards().iter().zip(&holdings) {
             if let Some(record) = holding.clone()?.record {
@@ -129,7 +130,7 @@ impl Ledger {
             Some(_) => records.runs(),
             None => topology.all_shards().iter().map(|shard| shard.name().to_owned()).zip(self.runs.clone()).collect(),
         };
-        let migration = Migration { id: id.clone(), phase: next, runs, pinned_to: pinned_to.map(str::to_owned) };
+        let migration = Underway { id: id.clone(), phase: next, runs, pinned_to: pinned_to.map(str::to_owned) };
         for index in self.write_order().filter(|&index| records.0[index].1 < next) {
             let name = deployment.shard(index).name();
             let record = if next == Phase::Settled {

@@ -37,8 +37,8 @@ pub struct Options {
     pub keys_per_second: Option<NonZeroU32>,
     /// The shard that takes the pinned keys of those being retired.
     pub pinned_to: Option<String>,
-    /// A file in which to save keys that sit where their id does not belong, before they are deleted.
-    pub orphans_file: Option<PathBuf>,
+    /// A folder in which to save each shard's keys that sit where their id does not belong, before they are deleted.
+    pub orphans_folder: Option<PathBuf>,
     /// Shards that have restarted without `appendfsync always`, and whose losses the operator accepts.
     pub accepted_restarts: Vec<String>,
     /// How long replicas get to catch up at the end.
@@ -51,7 +51,7 @@ impl Default for Options {
             allowed_connections: Vec::new(),
             keys_per_second: None,
             pinned_to: None,
-            orphans_file: None,
+            orphans_folder: None,
             accepted_restarts: Vec::new(),
             replica_wait: Duration::from_secs(60),
         }
@@ -132,8 +132,8 @@ impl Migration {
 
     /// Each turn reads the records and watches them, so it acts on what is still true, or not at all.
     async fn advance(&self, ledger: &Ledger, check: &Check, listener: Listener<'_>) -> Result<u64> {
-        if let Some(file) = &self.options.orphans_file {
-            listener(Event::Orphans { keys: orphans::save_and_delete(&self.deployment, file).await? });
+        if let Some(folder) = &self.options.orphans_folder {
+            listener(Event::Orphans { keys: orphans::save_and_delete(&self.deployment, folder).await? });
         }
         let sweep = Sweep::new(self, check, listener);
         let mut announced = None;

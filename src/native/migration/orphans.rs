@@ -1,6 +1,6 @@
-//! Keys left behind by earlier resizes of the Java router: saved to a file, then deleted.
+//! Keys left behind by earlier resizes of the Java router: saved, then deleted.
 //!
-//! The file is the Redis protocol, so `redis-cli --pipe < FILE` restores it into any server.
+//! Each shard's file is in the Redis protocol, so `redis-cli --pipe < FILE` restores it to the database that it came from.
 
 use crate::native::admin::census::Standing;
 use crate::native::admin::connect_for_long_work;
@@ -9,23 +9,20 @@ use crate::native::guard::{Guard, store};
 use crate::native::handoff::dump;
 use crate::native::net::Deployment;
 use crate::native::{Error, Phase, Result};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 const KEYS_AT_ONCE: usize = 64;
 
-pub(super) async fn save_and_delete(deployment: &Arc<Deployment>, path: &Path) -> Result<u64> {
-    let unwritable = |error: std::io::Error| Error::Config(format!("cannot write {}: {error}", path.display()));
-    let mut options = std::fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    // Appending keeps what an interrupted run has saved and deleted.
-    let mut file = options.append(true).create(true).open(path).map_err(unwritable)?;
+pub(super) async fn save_and_delete(deployment: &Arc<Deployment>, folder: &Path) -> Result<u64> {
+    let unwritable = |error: std::io::Error| Error::Config(format!("cannot write in {}: {error}", folder.display()));
     let (topology, mut deleted) = (&deployment.topology, 0);
     for shard in topology.all_shards() {
         let (server, guard) = (connect_for_long_work(deployment, shard).await?, Guard::new(deployment, shard.index()));
-        let mut scan = Scan::all();
+        let (mut scan, mut saved) = (Scan::all(), None);
         while let Some(page) = scan.next_page(&server).await? {
             // Once another migrator commits, keys arrive here rightly. Watching the record keeps those from being deleted.
             store::watch(&server).await?;
@@ -37,6 +34,10 @@ pub(super) async fn save_and_delete(deployment: &Arc<Deployment>, path: &Path) -
             if orphans.is_empty() {
                 continue;
             }
+            let file = match &mut saved {
+                Some(file) => file,
+                None => saved.insert(open(folder, shard).map_err(unwritable)?),
+            };
             for keys in orphans.chunks(KEYS_AT_ONCE) {
                 let mut commands = Vec::new();
                 dump(&server, keys)
@@ -52,4 +53,16 @@ pub(super) async fn save_and_delete(deployment: &Arc<Deployment>, path: &Path) -
         }
     }
     Ok(deleted)
+}
+
+fn open(folder: &Path, shard: &crate::Shard) -> std::io::Result<File> {
+    std::fs::create_dir_all(folder)?;
+    let name = utf8_percent_encode(shard.name(), &const { NON_ALPHANUMERIC.remove(b'-').remove(b'_') }).to_string();
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    // Appending keeps what an interrupted run has saved and deleted.
+    let mut file = options.append(true).create(true).open(folder.join(name + ".resp"))?;
+    file.write_all(&redis::cmd("SELECT").arg(shard.settings().database).get_packed_command())?;
+    Ok(file)
 }

@@ -71,7 +71,7 @@ impl<'a> Sweep<'a> {
     pub async fn run(&self, pinned_to: Option<&str>) -> Result<()> {
         let topology = &self.migration.deployment.topology;
         let pinned_to = pinned_to.and_then(|name| topology.shard(name));
-        let sources: BTreeSet<usize> = topology.transfers().into_iter().map(|(source, _)| source).collect();
+        let sources: BTreeSet<usize> = topology.sources_and_targets().into_iter().map(|(source, _)| source).collect();
         self.pass(Step::Moving, sources, pinned_to).await?;
         loop {
             let pass = self.pass(Step::Verifying, (0..topology.all_shards().len()).collect(), pinned_to).await?;

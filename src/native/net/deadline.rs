@@ -16,6 +16,11 @@ impl Deadline {
         Self(timeout.and_then(|timeout| start.checked_add(timeout)).map(Instant::from))
     }
 
+    /// For a step that has an alternative, and so must end even if the command need not.
+    pub fn or_after(self, timeout: Duration) -> Self {
+        if self.0.is_some() { self } else { Self::after(timeout) }
+    }
+
     /// Half the time that is left, which keeps the other half for a second choice.
     pub fn halved(self) -> Self {
         Self(self.0.map(|end| end - end.saturating_duration_since(Instant::now()) / 2))

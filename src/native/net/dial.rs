@@ -100,6 +100,8 @@ pub(super) fn password(shard: &Shard, credentials: &Credentials) -> Result<Optio
         None => Ok(credentials.username.as_ref().map(|_| String::new())),
         Some(Password::Text(text)) => Ok(Some(text.expose().to_owned())),
         Some(Password::Env(name)) => std::env::var(name).map(Some).map_err(|_| {
+            // A name with small letters may be the password itself, written in the wrong field.
+            let name = if name.contains(|c: char| c.is_ascii_lowercase()) { "that the topology names" } else { name };
             Error::Config(format!(
                 "shard {} takes a password from the environment variable {name}, which is not set",
                 shard.name()

@@ -13,6 +13,11 @@ impl Info {
         self.0.get(field).unwrap_or_default()
     }
 
+    /// The databases that hold keys, from the section `keyspace`.
+    pub fn databases(&self) -> Vec<u32> {
+        self.0.keys().filter_map(|field| field.strip_prefix("db")?.parse().ok()).collect()
+    }
+
     pub fn is_replica(&self) -> bool {
         self.text("role") == "slave"
     }

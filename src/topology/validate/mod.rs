@@ -113,7 +113,10 @@ fn placement(
             PlacementError::Base(_) => (base_path.clone(), "write the number of shards that modulo had, or 1"),
             PlacementError::OutOfRange { shard, .. } => (slots_path(shard), "end the range there, or correct the base"),
             PlacementError::Overlap { shard, .. } => (slots_path(shard), "give each slot to one shard"),
-            PlacementError::Gap(_) => (format!("{parent}.shards"), "add them to a shard's \"slots\""),
+            PlacementError::Gap(_) => (
+                format!("{parent}.shards"),
+                "add them to a shard's \"slots\", or have `shardwise plan --to FILE --rebalance` work them out",
+            ),
         };
         problems.add(&path, &error.to_string(), fix);
     }

@@ -196,7 +196,7 @@ fn address(
         Ok((address, database)) => Some((address, path, database)),
         Err(error) => {
             let fix = match error {
-                AddressError::Credentials => "use \"username\" and \"password_env\"",
+                AddressError::Credentials | AddressError::LoneLogin => "use \"username\" and \"password_env\"",
                 _ => "write host:port, [::1]:port, redis://host:port/database or rediss://host:port/database",
             };
             problems.add(&path, &error.to_string(), fix);

@@ -1,7 +1,7 @@
 //! `shardwise exec --batch`: whatever lines have arrived go out together, while a thread reads the next.
 
 use super::{Args, reply, words};
-use crate::context::Context;
+use crate::context::{Context, decoded};
 use anyhow::{Context as _, Result, bail};
 use shardwise::native::redis::Cmd;
 use shardwise::native::{Client, Error};
@@ -51,14 +51,16 @@ pub async fn run(args: &Args, context: &Context, client: &Client) -> Result<Exit
 }
 
 fn read_lines(batches: &mpsc::Sender<Vec<Line>>) -> Result<()> {
-    let mut input = BufReader::with_capacity(READ_BUFFER_BYTES, std::io::stdin().lock());
+    let mut input = BufReader::with_capacity(READ_BUFFER_BYTES, decoded(std::io::stdin().lock()));
     let (mut text, mut lines, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
     for number in 1u64.. {
         text.clear();
         let length =
-            input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut text).context("cannot read stdin")?;
-        let is_too_long = length as u64 > MAX_LINE_BYTES;
-        let line = text.strip_prefix("\u{FEFF}".as_bytes()).filter(|_| number == 1).unwrap_or(&text);
+            input.by_ref().take(MAX_LINE_BYTES + 2).read_until(b'\n', &mut text).context("cannot read stdin")?;
+        let is_too_long = text.trim_ascii_end().len() as u64 > MAX_LINE_BYTES
+            || length as u64 > MAX_LINE_BYTES + 1 && !text.ends_with(b"\n");
+        // Files that are joined with `cat` keep their byte order marks.
+        let line = text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&text);
         if !is_too_long && !line.trim_ascii().is_empty() {
             lines.push(parse_line(line).map_err(|cause| Error::Refused(format!("line {number}: {cause}"))));
             batch_bytes += length;

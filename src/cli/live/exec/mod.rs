@@ -8,7 +8,7 @@ use crate::context::Context;
 use anyhow::{Context as _, Result, bail};
 use shardwise::keys::jdk;
 use shardwise::native::redis::{self, Arg, Cmd, Value};
-use shardwise::native::{Client, Error};
+use shardwise::native::{Client, Error, Handle};
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 /// Run a Redis command on an id's shard
 #[derive(clap::Args)]
 #[command(after_help = "\
-Options go before the id; everything after it is sent to Redis.
+Options go before the command, whose words are sent to Redis as they are.
 
 Examples:
   shardwise exec user1 SET cart:user1 3
@@ -29,6 +29,9 @@ pub struct Args {
     /// Read lines of `ID COMMAND…` from stdin, quoted as in redis-cli, and answer each on one line
     #[arg(long, conflicts_with_all = ["id", "command", "raw"])]
     batch: bool,
+    /// Take ID as a shard's name, to reach pinned keys on its primary
+    #[arg(long, conflicts_with_all = ["read", "batch"])]
+    shard: bool,
     /// Serialize the command's keys as Spring's RedisTemplate does
     #[arg(long)]
     jdk_keys: bool,
@@ -45,6 +48,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        let is_option = |word: &&OsString| {
+            ["--json", "--read", "--raw", "--shard", "--jdk-keys"].iter().any(|option| word == option)
+        };
+        if let Some(option) =
+            self.command.iter().find(is_option).filter(|_| !std::env::args_os().any(|word| word == "--"))
+        {
+            eprintln!("error: put {} before the id; to send it to Redis, write -- before the id", option.display());
+            return Ok(ExitCode::from(2));
+        }
         let client = Client::new(context.load_topology()?);
         let Some(id) = &self.id else { return batch::run(&self, context, &client?).await };
         let mut command = Cmd::new();
@@ -52,7 +64,7 @@ impl Args {
         let result = async {
             let client = client?;
             let command = self.encode_keys(&client, id, command).await?;
-            let mut handle = if self.read { client.read(id) } else { client.write(id) };
+            let mut handle = self.handle(&client, id);
             Ok::<Value, Error>(command.query_async(&mut handle).await?)
         }
         .await;
@@ -71,11 +83,19 @@ impl Args {
         Ok(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    fn handle(&self, client: &Client, id: &str) -> Handle {
+        match (self.shard, self.read) {
+            (true, _) => client.shard(id),
+            (_, true) => client.read(id),
+            _ => client.write(id),
+        }
+    }
+
     async fn encode_keys(&self, client: &Client, id: &str, command: Cmd) -> Result<Cmd, Error> {
         if !self.jdk_keys {
             return Ok(command);
         }
-        let keys = client.write(id).key_positions(&command).await?;
+        let keys = self.handle(client, id).key_positions(&command).await?;
         let mut encoded = redis::Cmd::new();
         for (position, argument) in command.args_iter().enumerate() {
             let Arg::Simple(bytes) = argument else { continue };

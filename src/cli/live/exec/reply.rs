@@ -1,7 +1,7 @@
 //! Replies as one line of text or of JSON.
 
 use super::words::quote;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::ser::{Serialize, Serializer};
 use shardwise::native::Error;
 use shardwise::native::redis::Value;
 use std::io::Write;
@@ -74,15 +74,7 @@ impl Serialize for Json<'_> {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Json)),
             Value::BulkString(bytes) => match str::from_utf8(bytes) {
                 Ok(text) => serializer.serialize_str(text),
-                Err(_) => {
-                    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-                    let mut object = serializer.serialize_map(Some(1))?;
-                    object.serialize_entry(
-                        "hex",
-                        &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
-                    )?;
-                    object.end()
-                }
+                Err(_) => serializer.collect_map([("hex", hex::encode(bytes))]),
             },
             other => serializer.collect_str(&format_args!("{other:?}")),
         }

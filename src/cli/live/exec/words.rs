@@ -27,13 +27,13 @@ pub fn split(line: &[u8], mut word: impl FnMut(&[u8])) -> Result<(), &'static st
 
 /// Appends what stands before the closing quote, and gives what follows it.
 fn unquote<'a>(mut rest: &'a [u8], quote: u8, text: &mut Vec<u8>) -> Result<&'a [u8], &'static str> {
-    let hex = |digit: &u8| char::from(*digit).to_digit(16);
+    let from_hex = |digits: [u8; 2]| hex::decode(digits).ok().map(|bytes| bytes[0]);
     loop {
         let (byte, length) = match (quote, rest) {
             (_, []) => return Err("a quote is not closed"),
             (_, [first, after @ ..]) if *first == quote => return Ok(after),
-            (b'"', [b'\\', b'x', high, low, ..]) if hex(high).and(hex(low)).is_some() => {
-                ((hex(high).unwrap_or(0) << 4 | hex(low).unwrap_or(0)) as u8, 4)
+            (b'"', &[b'\\', b'x', high, low, ..]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
+                (from_hex([high, low]).unwrap_or_default(), 4)
             }
             (b'"', [b'\\', escaped, ..]) => match escaped {
                 b'n' => (b'\n', 2),

@@ -3,7 +3,7 @@
 mod shortcut;
 mod watch;
 
-use super::routing::{Destination, Needs, Role, Target};
+use super::routing::{Destination, Needs, Role, Selection};
 use super::{Client, blocking, moving};
 use crate::native::commands::{Class, classify, has_word};
 use crate::native::net::Request;
@@ -53,8 +53,8 @@ impl Handle {
     /// Which of a command's arguments are keys, as the server sees it. The command's name is at 0.
     pub async fn key_positions(&self, command: &Cmd) -> Result<Vec<usize>> {
         let routing = self.client.routing();
-        let target = routing.target(&self.destination)?;
-        let link = target.any_link(target.nodes.deadline(Duration::ZERO)).await?;
+        let selection = routing.select(&self.destination)?;
+        let link = selection.any_link(selection.nodes.deadline(Duration::ZERO)).await?;
         routing.commands.key_positions(&link.connection, command).await
     }
 
@@ -86,7 +86,7 @@ impl Handle {
                 None => self.run(Request::Pipeline(pipeline), needs).await?,
             }]);
         }
-        if pops && self.client.routing().target(&self.destination)?.moving.is_some() {
+        if pops && self.client.routing().select(&self.destination)?.moving.is_some() {
             return Box::pin(self.one_by_one(pipeline)).await;
         }
         Ok(self.run(Request::Pipeline(pipeline), needs).await?.into_sequence().unwrap_or_default())
@@ -107,20 +107,20 @@ impl Handle {
 
     pub(super) async fn run(&self, request: Request<'_>, needs: Needs) -> Result<Value> {
         let routing = self.client.routing();
-        let target = routing.target(&self.destination)?;
-        self.trace(target);
+        let selection = routing.select(&self.destination)?;
+        self.trace(selection);
         // What is read under a watch decides a write, so it must not lag.
         let role = if self.watch.is_some() { Role::Write } else { self.role };
-        target.run(role, request, needs).await
+        selection.run(role, request, needs).await
     }
 
-    pub(super) fn trace(&self, target: Target<'_>) {
-        trace_choice(&self.label, self.traced_id.as_deref().unwrap_or_default(), self.role, target);
+    pub(super) fn trace(&self, selection: Selection<'_>) {
+        trace_choice(&self.label, self.traced_id.as_deref().unwrap_or_default(), self.role, selection);
     }
 }
 
-pub(super) fn trace_choice(label: &str, id: &str, role: Role, target: Target<'_>) {
-    let (shard, moving) = (target.nodes.shard(), target.moving.is_some());
+pub(super) fn trace_choice(label: &str, id: &str, role: Role, selection: Selection<'_>) {
+    let (shard, moving) = (selection.nodes.shard(), selection.moving.is_some());
     tracing::debug!(target: "shardwise::route", label, id, role = role.name(), index = shard.index(), shard = shard.name(), moving);
 }
 
@@ -144,8 +144,8 @@ impl ConnectionLike for Handle {
     fn get_db(&self) -> i64 {
         self.client
             .routing()
-            .target(&self.destination)
-            .map_or(0, |target| target.nodes.shard().settings().database.into())
+            .select(&self.destination)
+            .map_or(0, |selection| selection.nodes.shard().settings().database.into())
     }
 }
 

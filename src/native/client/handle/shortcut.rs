@@ -23,10 +23,10 @@ impl Handle {
             return None;
         }
         let routing = self.client.0.routing.load();
-        let target = routing.target(&self.destination).ok().filter(|target| target.moving.is_none())?;
-        let link = target.nodes.primary.live_link()?;
-        self.trace(target);
-        Some(Shortcut { nodes: target.nodes.clone(), link })
+        let selection = routing.select(&self.destination).ok().filter(|selection| selection.moving.is_none())?;
+        let link = selection.nodes.primary.live_link()?;
+        self.trace(selection);
+        Some(Shortcut { nodes: selection.nodes.clone(), link })
     }
 }
 

@@ -27,12 +27,12 @@ impl Handle {
             return watch.send(self, request).await;
         }
         let routing = self.client.routing();
-        let target = routing.target(&self.destination)?;
-        let deadline = target.nodes.deadline(Duration::ZERO);
-        let (lease, is_on_source) = match target.moving {
+        let selection = routing.select(&self.destination)?;
+        let deadline = selection.nodes.deadline(Duration::ZERO);
+        let (lease, is_on_source) = match selection.moving {
             Some(moving) => moving.lease_for_watch(request, deadline).await?,
             None => {
-                let link = target.nodes.primary.link(deadline).await?;
+                let link = selection.nodes.primary.link(deadline).await?;
                 (link.lease(&link.dedicated, deadline).await?, false)
             }
         };
@@ -58,14 +58,14 @@ impl Watch {
 
     async fn send(&self, handle: &Handle, request: Request<'_>) -> Result<Value> {
         let started = Instant::now();
-        let target = self.routing.target(&handle.destination)?;
-        handle.trace(target);
-        let deadline = target.nodes.deadline(Duration::ZERO);
-        if let Some(moving) = target.moving {
+        let selection = self.routing.select(&handle.destination)?;
+        handle.trace(selection);
+        let deadline = selection.nodes.deadline(Duration::ZERO);
+        if let Some(moving) = selection.moving {
             moving.prepare_watched(request, self.is_on_source, deadline).await?;
         }
         let result = self.lease.connection.send(request, deadline).await;
-        target.nodes.meters.record(Role::Write, request.commands().count(), started, &result);
+        selection.nodes.meters.record(Role::Write, request.commands().count(), started, &result);
         result
     }
 }

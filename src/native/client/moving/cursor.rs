@@ -20,16 +20,16 @@ pub(in crate::native::client) async fn run(handle: &Handle, command: &Cmd) -> Re
     let needs = Needs::NONE.with(Class::Cursor);
     let with_cursor = |cursor: u64| with_arguments(command, &[(CURSOR_POSITION, cursor.to_string().into_bytes())]);
     let routing = handle.client.routing();
-    let target = routing.target(&handle.destination)?;
-    let deadline = target.nodes.deadline(Duration::ZERO);
-    let (moving, mut cursor) = match (target.moving, given_cursor(command)) {
+    let selection = routing.select(&handle.destination)?;
+    let deadline = selection.nodes.deadline(Duration::ZERO);
+    let (moving, mut cursor) = match (selection.moving, given_cursor(command)) {
         (Some(moving), Some(cursor)) => (moving, cursor),
         (None, Some(cursor)) if cursor & FROM_SOURCE != 0 => {
             return handle.run(Request::Command(&with_cursor(0)), needs).await;
         }
         _ => return handle.run(Request::Command(command), needs).await,
     };
-    handle.trace(target);
+    handle.trace(selection);
     loop {
         let (reply, side) = moving.run(Request::Command(&with_cursor(cursor & !FROM_SOURCE)), needs, deadline).await?;
         if cursor == 0 || (side == Side::Source) == (cursor & FROM_SOURCE != 0) {
