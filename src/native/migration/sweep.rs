@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 const SHARDS_AT_ONCE: usize = 4;
 /// Handoffs in flight from one shard. More would only make its clients wait longer.
-const LANES: usize = 2;
+const LANES: usize = 3;
 
 pub(super) struct Sweep<'a> {
     migration: &'a Migration,
