@@ -63,6 +63,10 @@ pub enum FileError {
     RepeatedName { first: usize, second: usize },
     #[error("line {line}: {} could be a header or an id", quoted(std::slice::from_ref(.cell)))]
     UnclearHeader { line: u64, cell: String },
+    #[error(
+        "commas and semicolons both cut every row evenly; add a header row, or put quotes around the text that holds one"
+    )]
+    UnclearSeparator,
     #[error("line {line}: the row has more than the usual {width} cells; put quotes around text with a separator")]
     ExtraCells { line: u64, width: usize },
     #[error("line {line}: a quote is never closed")]
@@ -179,7 +183,8 @@ impl Cells {
         // After a space, the parser takes quotes for text.
         let spaced = cell.strip_prefix(b" ").filter(|_| self.location.follows_space);
         let unquoted = spaced.and_then(|cell| cell.strip_prefix(b"\"")?.strip_suffix(b"\""));
-        match unquoted.or(spaced).unwrap_or(cell) {
+        let unquoted = unquoted.and_then(|text| Some(str::from_utf8(text).ok()?.replace("\"\"", "\"")));
+        match unquoted.as_ref().map(String::as_bytes).or(spaced).unwrap_or(cell) {
             [] => self.rows_without_id += 1,
             id => visit(id, checked_hash(id).map_err(|cause| LineError { line, cause })?),
         }

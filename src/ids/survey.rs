@@ -15,6 +15,8 @@ pub(super) struct Survey {
     width: usize,
     /// How many rows have that width.
     regular: usize,
+    /// Whether commas would cut the rows just as well as semicolons.
+    is_ambiguous: bool,
 }
 
 /// Where the ids are.
@@ -45,8 +47,19 @@ impl Survey {
         let fit = |survey: &Self| {
             (survey.is_table(), !survey.is_table() && survey.is_ragged(), survey.width == 1, survey.regular)
         };
-        let surveys = b",;\t".iter().map(|&separator| Self::with_separator(head, is_whole_file, separator));
-        surveys.max_by_key(fit).expect("there are three separators")
+        let [commas, semicolons, tabs] = b",;\t".map(|separator| Self::with_separator(head, is_whole_file, separator));
+        let is_tie = commas.is_table() && fit(&commas) == fit(&semicolons);
+        let mut best = [commas, semicolons, tabs].into_iter().max_by_key(fit).expect("there are three separators");
+        best.is_ambiguous = is_tie && best.separator == b';' && !best.has_commas_only_in_text();
+        best
+    }
+
+    /// Whether every comma stands between digits or before a space.
+    fn has_commas_only_in_text(&self) -> bool {
+        let is_text = |around: &[u8]| {
+            around[1] != b',' || around[2] == b' ' || around[0].is_ascii_digit() && around[2].is_ascii_digit()
+        };
+        self.rows.iter().flat_map(|(_, cells)| cells).all(|cell| cell.as_bytes().windows(3).all(is_text))
     }
 
     /// Whether the first row and another have the same cells, although most rows leave their last ones off.
@@ -70,7 +83,7 @@ impl Survey {
         let widths = || rows.iter().map(|(_, cells)| cells.len());
         let usual = widths().map(|width| (widths().filter(|&other| other == width).count(), width)).max();
         let (regular, width) = usual.unwrap_or((0, 1));
-        Self { separator, rows, width, regular }
+        Self { separator, rows, width, regular, is_ambiguous: false }
     }
 
     fn is_table(&self) -> bool {
@@ -102,7 +115,8 @@ impl Survey {
 
     /// Whether only the first column has any text.
     pub fn is_one_column(&self) -> bool {
-        self.width == 1 || self.rows.iter().all(|(_, cells)| cells[1..].iter().all(String::is_empty))
+        self.width == 1 && !self.is_ragged()
+            || self.rows.iter().all(|(_, cells)| cells[1..].iter().all(String::is_empty))
     }
 
     pub fn locate(&self, column: &Column, has_header: Option<bool>) -> Result<Location, FileError> {
@@ -113,9 +127,8 @@ impl Survey {
                 // The table's own rows go before any title. One below the first could be data that equals the name.
                 let table = self.table();
                 let is_header = |position: usize, location: &Location| {
-                    position == 0
-                        || self.is_one_column() && position <= TITLE_ROWS
-                        || has_digits_below(&table[position..], location.column)
+                    let is_wordy = || self.is_one_column() || could_be_header(&table[position..], location.column);
+                    position == 0 || position <= TITLE_ROWS && is_wordy()
                 };
                 let in_table = table.iter().enumerate().find_map(|(position, row)| {
                     find_name(row, name)
@@ -125,6 +138,7 @@ impl Survey {
                     || self.rows[..self.rows.len() - table.len()].iter().find_map(|row| find_name(row, name));
                 in_table.or_else(in_title).ok_or_else(missing)?
             }
+            Column::Number(_) if self.is_ambiguous => Err(FileError::UnclearSeparator),
             Column::Number(number) => {
                 let width = self.width.max(cells.len());
                 let column = number.checked_sub(1).filter(|&column| column < width).ok_or_else(missing)?;
@@ -161,12 +175,13 @@ impl Survey {
     }
 }
 
-/// Whether most cells of a column below the first row have a digit, as ids do and a column of words does not.
-fn has_digits_below(rows: &[(u64, Vec<String>)], column: usize) -> bool {
-    let has_digit = |(_, cells): &&(u64, Vec<String>)| {
-        cells.get(column).is_some_and(|cell| cell.bytes().any(|byte| byte.is_ascii_digit()))
-    };
-    2 * rows[1..].iter().filter(has_digit).count() >= rows.len()
+/// Whether the first row's cell in this column heads it, and is not one more value. It does above ids with digits, or if
+/// its row is all words and it does not come again.
+fn could_be_header(rows: &[(u64, Vec<String>)], column: usize) -> bool {
+    let has_digit = |cell: &&String| cell.bytes().any(|byte| byte.is_ascii_digit());
+    let (first, below) = (&rows[0].1, || rows[1..].iter().filter_map(|(_, cells)| cells.get(column)));
+    2 * below().filter(has_digit).count() >= rows.len()
+        || !first.iter().any(|cell| has_digit(&cell)) && below().all(|cell| *cell != first[column])
 }
 
 /// A name as written is preferred to one in another letter case or with other marks between its words.

@@ -9,10 +9,18 @@ pub(super) fn with_old_settings(mut new: TopologyFile, old: &TopologyFile) -> To
     for shard in &mut new.shards {
         if let Some(earlier) = old.shards.iter().find(|earlier| earlier.name == shard.name) {
             inherit(&mut shard.settings, &earlier.settings, &old_defaults, &given);
+            for address in shard.primary.iter_mut().chain(&mut shard.replicas).chain(&mut shard.sentinels) {
+                let mut urls = earlier.primary.iter().chain(&earlier.replicas).chain(&earlier.sentinels);
+                if let Some(url) = urls.find(|url| is_url_of(url.expose(), address.expose())) {
+                    *address = url.clone();
+                }
+            }
         }
     }
     let mut defaults = given;
     inherit(&mut defaults, &old_defaults, &old_defaults, &old_defaults);
+    // A new password for everyone is still the same user's.
+    defaults.username = defaults.username.or(old_defaults.username);
     let or_old = |new: Vec<String>, old: &[String]| if new.is_empty() { old.to_vec() } else { new };
     let lists_slots = new.shards.iter().any(|shard| shard.slots.is_some());
     TopologyFile {
@@ -26,6 +34,13 @@ pub(super) fn with_old_settings(mut new: TopologyFile, old: &TopologyFile) -> To
         shards: new.shards,
         previous: None,
     }
+}
+
+/// Whether a URL, with its scheme and perhaps a login and database, is that of a bare `host:port`.
+fn is_url_of(url: &str, server: &str) -> bool {
+    let Some((_, rest)) = url.split_once("://") else { return false };
+    let rest = rest.rsplit('@').next().unwrap_or(rest);
+    rest.split('/').next().is_some_and(|named| named.trim().eq_ignore_ascii_case(server.trim()))
 }
 
 /// Gives `own` each setting of `earlier` that it lacks, unless the new defaults make another choice than the old did.
@@ -42,7 +57,7 @@ fn inherit(
             }
         )*};
     }
-    inherit!((database)(timeout_ms)(pool_size)(username)(password, password_env)(tls)(ca_file)(sentinel_username)(
+    inherit!((database)(timeout_ms)(pool_size)(username, password, password_env)(tls)(ca_file)(sentinel_username)(
         sentinel_password_env
     ));
 }

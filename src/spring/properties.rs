@@ -69,9 +69,12 @@ impl Configurer {
 
     /// Refuses files that Spring would read in another order, or that it would override with one that was not given.
     pub fn check_order(&self, files: &[Source<'_>]) -> Result<(), Fault> {
-        let mut last_given = None;
+        let (mut last_given, mut taken) = (None, Vec::new());
         for (name, line) in &self.locations {
-            let position = files.iter().rposition(|file| base_name(file.name) == name);
+            // Files of one name in several folders are taken to be given in the order listed.
+            let position =
+                (0..files.len()).find(|&at| base_name(files[at].name) == name && !taken.contains(&(at, line)));
+            taken.extend(position.map(|at| (at, line)));
             // Only one configurer's own list has an order.
             if let Some((earlier, earlier_name, _)) = last_given.filter(|&(_, _, of)| of == line) {
                 let (name, earlier_name) = (quoted(name), quoted(earlier_name));

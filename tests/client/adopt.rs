@@ -99,6 +99,7 @@ async fn a_cache_can_be_rebalanced_with_plan_and_adopt() {
     assert_refuses(&old, "").await;
     assert_eq!(a.keys().len(), 20);
     fill(&cli.load("moving.final.json")).await;
+    assert_serves(&cli.load("moving.json")).await;
 }
 
 #[tokio::test]
@@ -106,8 +107,10 @@ async fn export_refuses_servers_that_would_give_wrong_data() {
     let [a, mut b, mut dead] = servers();
     let (file, follows_b) = (file_of([&a, &b]), replica_of(&b));
     Cli::new(&file).run("export").succeeds();
-    assert!(b.record().is_null());
-    fill(&file).await;
+    assert_eq!(b.record()["shard"], "b");
+    let mut wrong_login = file.clone();
+    wrong_login["shards"][1]["password"] = json!("mistake");
+    Cli::new(&wrong_login).run("export").fails().says("authentication failed");
     let mut mispaired = file.clone();
     mispaired["shards"][0]["replicas"] = json!([follows_b.address()]);
     Cli::new(&mispaired).run("export").fails().says("follows the primary of shard b");
@@ -115,6 +118,9 @@ async fn export_refuses_servers_that_would_give_wrong_data() {
     dead.kill();
     Cli::new(&file_of([&a, &dead])).run("export").fails().says("cannot connect");
     b.kill();
+    eventually("the replica notices", || follows_b.info("master_link_status") == "down");
+    let mut file = file;
+    file["shards"][1]["replicas"] = json!([follows_b.address()]);
     Cli::new(&file).run("export").succeeds().says("not checked");
 }
 

@@ -102,5 +102,9 @@ fn data_is_not_taken_for_a_header_or_cut_at_the_wrong_separator() {
         assert_eq!(read(text, &column("1")).unwrap(), ["007", "008"], "{text:?}");
     }
     assert_eq!(read("id,city\n1,Oslo\n2\n3\n4\n", &column("1")).unwrap(), ["1", "2", "3", "4"]);
-    assert_eq!(read("name, id\nann, \"u1\"\n", &column("id")).unwrap(), ["u1"]);
+    assert_eq!(read("name, id\nann, \"u\"\"1\"\n", &column("id")).unwrap(), ["u\"1"]);
+    assert_eq!(read("Report,2024\nemail,name\na@example.org,A\n", &column("email")).unwrap(), ["a@example.org"]);
+    assert!(read("1,A,read;write\n2,B,read;list\n", &column("1")).unwrap_err().contains("commas and semicolons"));
+    let one_column = Layout::Csv { column: None, has_header: Some(false) };
+    assert!(read("Smith, J1\nu2\nu3\nu4\nDoe, J5\n", &one_column).unwrap_err().contains("no column of ids"));
 }

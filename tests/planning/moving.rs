@@ -51,6 +51,14 @@ fn a_shard_that_stays_keeps_its_own_settings() {
 }
 
 #[test]
+fn a_bare_address_keeps_the_scheme_and_login_of_the_url_that_it_was() {
+    let mut old = two();
+    old["shards"][0]["primary"] = json!("rediss://app:secret@127.0.0.1:7001/2");
+    let moving = written(&plan(&old, &json!({"shards": [shard("a", 7001)]}), Strategy::AsWritten).unwrap());
+    assert_eq!(moving["shards"][0], old["shards"][0]);
+}
+
+#[test]
 fn the_new_file_can_stop_the_data_being_disposable() {
     let disposable = |flag: bool| json!({"disposable": flag, "shards": two()["shards"]});
     assert!(!plan(&disposable(true), &disposable(false), Strategy::AsWritten).unwrap().topology().is_disposable());
@@ -84,7 +92,7 @@ fn every_shard_keeps_its_settings_whatever_happens_to_the_defaults() {
     let listed = json!([shard("d", 7004), {"name": "e", "sentinels": ["127.0.0.1:26379"], "master_name": "e"}]);
     for (old, new) in defaults.iter().flat_map(|old| defaults.iter().map(move |new| (old, new))) {
         let mut merged = old.as_object().unwrap().clone();
-        if new.get("password").or(new.get("password_env")).is_some() {
+        if ["username", "password", "password_env"].iter().any(|name| new.get(name).is_some()) {
             merged.retain(|name, _| !name.starts_with("password"));
         }
         merged.extend(new.as_object().unwrap().clone());

@@ -105,6 +105,7 @@ fn what_the_xml_says_of_its_properties_is_followed_or_refused() {
     };
     assert!(listing("shop", "overrides").is_ok() && listing("jdbc", "shop").is_ok());
     assert_refused(listing("overrides", "shop"), &["in that order"]);
+    assert_refused(listing("shop", "shop"), &["give it too"]);
     assert_refused(listing("shop", "live"), &["live.properties", "give it too"]);
     assert_refused(
         import(edited(r#"<property name="port">"#, r#"<property name="standaloneConfiguration.port">"#), ""),

@@ -21,7 +21,8 @@ pub enum Command {
     Migrate(migrate::Args),
     /// Print the topology without credentials, if the servers' placement records agree with it
     ///
-    /// This is what to give a Worker or any other router that cannot check the servers itself.
+    /// This is what to give a Worker or any other router that cannot check the servers itself. Servers that are all
+    /// empty get their first record.
     #[command(after_help = "Example:\n  shardwise export > public-topology.json")]
     Export,
     Demo(demo::Args),

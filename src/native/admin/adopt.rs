@@ -24,6 +24,8 @@ pub struct Adoption {
     census: Census,
     disagreement: Option<Error>,
     superseded: Vec<Superseded>,
+    /// The id of a cache's moving topology, whose clients are then served too.
+    arrived_by: Option<String>,
 }
 
 impl Adoption {
@@ -56,7 +58,8 @@ impl Adoption {
         }
         let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
         let superseded = superseded::find(&topology, &records).await;
-        Ok(Self { deployment, records, census, disagreement, superseded })
+        let arrived_by = Deployment::new(topology, None).migration_id.clone();
+        Ok(Self { deployment, records, census, disagreement, superseded, arrived_by })
     }
 
     /// What the servers hold.
@@ -114,7 +117,10 @@ impl Adoption {
     pub async fn commit(self) -> Result<u64> {
         let deployment = &self.deployment;
         let primaries = connect_to_primaries(deployment).await?;
-        let settled = |shard: &str| Record::new(deployment, shard, deployment.topology.placement());
+        let settled = |shard: &str| Record {
+            arrived_by: self.arrived_by.clone(),
+            ..Record::new(deployment, shard, deployment.topology.placement())
+        };
         self.retire_superseded().await?;
         if !self.purges() {
             return self.write(&primaries, &self.records, |shard, _| settled(shard)).await.map(|_| 0);

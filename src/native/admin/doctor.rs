@@ -64,6 +64,10 @@ pub struct NodeReport {
     pub phase: Option<Phase>,
     /// What is wrong with it.
     pub problems: Vec<String>,
+    #[serde(skip)]
+    pub(super) is_down: bool,
+    #[serde(skip)]
+    pub(super) is_cut_off: bool,
 }
 
 struct Visit<'a> {
@@ -139,6 +143,8 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
         lag_bytes: None,
         phase: None,
         problems: Vec::new(),
+        is_down: false,
+        is_cut_off: false,
     };
     let mut info = None;
     let look = async {
@@ -167,6 +173,8 @@ async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, ad
     };
     let holding = look.await.map_err(Error::before_sending);
     report.problems.extend(holding.as_ref().err().map(Error::to_string));
+    report.is_down = !report.reachable && matches!(holding, Err(Error::Unavailable(_)));
+    report.is_cut_off = info.as_ref().is_some_and(|info| info.text("master_link_status") == "down");
     report.keys = holding.as_ref().ok().and_then(|holding| holding.keys);
     report.version = info.as_ref().map(Info::version);
     report.memory_bytes = info.as_ref().map(|info| info.number("used_memory")).filter(|&bytes| bytes > 0);
@@ -196,7 +204,7 @@ fn judge_server(visits: &[Visit<'_>], position: usize) -> (Vec<String>, Option<u
         (NodeRole::Replica, "master") => {
             problems.push(format!("{server} is listed as a replica, but follows no primary"))
         }
-        (NodeRole::Replica, _) if info.text("master_link_status") != "up" => {
+        (NodeRole::Replica, _) if report.is_cut_off => {
             problems.push(format!("{server} is cut off from {follows}, or is still copying it"));
         }
         (NodeRole::Replica, _) => {

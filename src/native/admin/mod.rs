@@ -15,7 +15,7 @@ pub use shapes::KeyShape;
 
 use crate::Topology;
 use crate::native::guard::record::KnownServer;
-use crate::native::guard::store;
+use crate::native::guard::{self, store};
 use crate::native::handoff::STEP_TIMEOUT;
 use crate::native::net::{Connection, Deployment, concurrently};
 use crate::native::{Error, Phase, Result};
@@ -35,23 +35,37 @@ pub async fn take_census(topology: Topology, progress: Progress<'_>) -> Result<C
     census::take(&deployment.topology, &primaries, census::Sizing::Every, has_begun, progress).await
 }
 
-/// Holds a topology against the servers before it goes to a router that cannot, changing nothing.
+/// Holds a topology against the servers before it goes to a router that cannot. If they are all empty it marks them,
+/// since that router's callers are about to write where no record would say how.
 ///
-/// It fails on any problem that [`diagnose`] finds, except a replica or Sentinel that is down, or a primary that is down
-/// at the address that its peers know. It gives those.
+/// It fails on any problem that [`diagnose`] finds, except that a replica, a Sentinel, or a primary at the address that
+/// its peers know, is down. It gives those.
 pub async fn verify(topology: Topology) -> Result<Vec<String>> {
     let (diagnosis, mut outages) = (diagnose(topology.clone()).await, Vec::new());
     for node in &diagnosis.nodes {
         let known = diagnosis.record.as_ref().and_then(|record| record.servers.get(&node.shard));
         let is_known =
             known.is_some_and(|known| topology.shard(&node.shard).map(KnownServer::of).as_ref() == Some(known));
+        let is_primary_down = || {
+            diagnosis
+                .nodes
+                .iter()
+                .any(|other| other.shard == node.shard && other.role == NodeRole::Primary && other.is_down)
+        };
+        let is_outage = if node.role == NodeRole::Primary {
+            node.is_down && is_known
+        } else {
+            node.is_down || node.is_cut_off && is_primary_down()
+        };
         match node.problems.first() {
-            Some(outage) if !node.reachable && (is_known || node.role != NodeRole::Primary) => {
-                outages.push(outage.clone())
-            }
+            Some(outage) if is_outage => outages.push(outage.clone()),
             Some(problem) => return Err(Error::Refused(problem.clone())),
             None => {}
         }
+    }
+    if diagnosis.record.is_none() {
+        let deployment = Deployment::new(topology, None);
+        guard::mark(&deployment, deployment.shard(0), false).await?;
     }
     Ok(outages)
 }

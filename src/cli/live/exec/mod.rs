@@ -49,7 +49,9 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let is_option = |word: &&OsString| {
-            ["--json", "--read", "--raw", "--shard", "--jdk-keys"].iter().any(|option| word == option)
+            ["--json", "--read", "--raw", "--shard", "--jdk-keys", "-t", "--topology"]
+                .iter()
+                .any(|option| word.to_string_lossy().split('=').next() == Some(option))
         };
         if let Some(option) =
             self.command.iter().find(is_option).filter(|_| !std::env::args_os().any(|word| word == "--"))
