@@ -7,7 +7,7 @@ use super::{Progress, connect_to_primaries};
 use crate::keys::KeyOwner;
 use crate::native::guard::record::{Record, Underway};
 use crate::native::guard::{CHECK_INTERVAL, store};
-use crate::native::net::{Connection, Deployment, concurrently};
+use crate::native::net::{Connection, Deployment, concurrently, migration_id, try_concurrently};
 use crate::native::{Error, Phase, Result};
 use crate::{Placement, Topology};
 use redis::Cmd;
@@ -58,7 +58,7 @@ impl Adoption {
         }
         let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
         let superseded = superseded::find(&topology, &records).await;
-        let arrived_by = Deployment::new(topology, None).migration_id.clone();
+        let arrived_by = migration_id(&topology);
         Ok(Self { deployment, records, census, disagreement, superseded, arrived_by })
     }
 
@@ -202,6 +202,6 @@ impl Adoption {
     }
 
     async fn retire_superseded(&self) -> Result<()> {
-        concurrently(self.superseded.iter().map(|server| server.retire(&self.deployment))).await.into_iter().collect()
+        try_concurrently(self.superseded.iter().map(|server| server.retire(&self.deployment))).await.map(drop)
     }
 }

@@ -6,7 +6,7 @@ use super::scan::{Scan, count_keys, sizes};
 use super::shapes::{KeyShape, Shapes, show_key};
 use crate::keys::KeyOwner;
 use crate::native::Result;
-use crate::native::net::{Connection, concurrently};
+use crate::native::net::{Connection, try_concurrently};
 use crate::{Route, Topology};
 use serde::Serialize;
 use std::sync::Mutex;
@@ -183,7 +183,7 @@ pub(crate) async fn take(
         }
         Ok(())
     });
-    concurrently(scans).await.into_iter().collect::<Result<()>>()?;
+    try_concurrently(scans).await?;
     let Tally { census, strays, .. } = tally.into_inner().expect("no holder panics");
     Ok(Census { unmatched: strays.unmatched.finish(), misplaced: strays.misplaced.finish(), ..census })
 }

@@ -17,7 +17,7 @@ use crate::Topology;
 use crate::native::guard::record::KnownServer;
 use crate::native::guard::{self, store};
 use crate::native::handoff::STEP_TIMEOUT;
-use crate::native::net::{Connection, Deployment, concurrently};
+use crate::native::net::{Connection, Deployment, try_concurrently};
 use crate::native::{Error, Phase, Result};
 
 /// Told how many keys have been scanned, and of about how many.
@@ -73,7 +73,7 @@ pub async fn verify(topology: Topology) -> Result<Vec<String>> {
 /// A connection to each of [`Topology::all_shards`], for long work.
 pub(crate) async fn connect_to_primaries(deployment: &Deployment) -> Result<Vec<Connection>> {
     let shards = deployment.topology.all_shards();
-    concurrently(shards.iter().map(|shard| connect_for_long_work(deployment, shard))).await.into_iter().collect()
+    try_concurrently(shards.iter().map(|shard| connect_for_long_work(deployment, shard))).await
 }
 
 pub(crate) async fn connect_for_long_work(deployment: &Deployment, shard: &crate::Shard) -> Result<Connection> {

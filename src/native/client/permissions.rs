@@ -1,7 +1,8 @@
 //! Whether a client's user may do its part in a migration.
 
+use crate::native::Result;
+use crate::native::guard::record::PROBE_KEY;
 use crate::native::net::Connection;
-use crate::native::{RECORD_KEY, Result};
 use redis::Value;
 
 /// Without these a write on the source could not be guarded at all.
@@ -9,19 +10,18 @@ pub(super) const FOR_WAITING: [&str; 3] = ["WATCH", "MULTI", "EXEC"];
 
 /// The first command that a migration needs and the user may not run. Each is tried in a form that changes nothing.
 pub(super) async fn first_lacking(connection: &Connection) -> Result<Option<&'static str>> {
-    let key = &format!("{RECORD_KEY}:probe");
     let probes: [(&str, &[&str]); 11] = [
-        ("WATCH", &[key]),
+        ("WATCH", &[PROBE_KEY]),
         ("MULTI", &[]),
         ("EXEC", &[]),
         ("UNWATCH", &[]),
         ("COMMAND", &["INFO", "GET"]),
-        ("EXISTS", &[key]),
-        ("PTTL", &[key]),
+        ("EXISTS", &[PROBE_KEY]),
+        ("PTTL", &[PROBE_KEY]),
         ("TIME", &[]),
-        ("DUMP", &[key]),
-        ("RESTORE", &[key, "0", "not a payload"]),
-        ("UNLINK", &[key]),
+        ("DUMP", &[PROBE_KEY]),
+        ("RESTORE", &[PROBE_KEY, "0", "not a payload"]),
+        ("UNLINK", &[PROBE_KEY]),
     ];
     let mut pipeline = redis::pipe();
     probes.iter().for_each(|(name, arguments)| _ = pipeline.cmd(name).arg(arguments));

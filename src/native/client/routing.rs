@@ -105,7 +105,9 @@ impl Selection<'_> {
         let deadline = self.nodes.deadline(if blocks { blocking_time(request) } else { Duration::ZERO });
         let result = async {
             if role == Role::Read && !needs.only_reads {
-                Box::pin(self.require_reads(request, deadline)).await?;
+                for command in request.commands() {
+                    Box::pin(self.require_read(command, deadline)).await?;
+                }
             }
             if let Some(moving) = self.moving {
                 return Ok(Box::pin(moving.run(request, Needs { blocks, ..needs }, deadline)).await?.0);
@@ -126,14 +128,7 @@ impl Selection<'_> {
         result
     }
 
-    async fn require_reads(self, request: Request<'_>, deadline: Deadline) -> Result<()> {
-        for command in request.commands() {
-            self.require_read(command, deadline).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn require_read(self, command: &Cmd, deadline: Deadline) -> Result<()> {
+    async fn require_read(self, command: &Cmd, deadline: Deadline) -> Result<()> {
         if commands::classify(command)?.is_read() {
             return Ok(());
         }

@@ -5,7 +5,7 @@ pub(crate) mod store;
 pub(crate) mod verdict;
 
 use crate::Shard;
-use crate::native::net::{Connection, Deadline, Deployment, concurrently, patience};
+use crate::native::net::{Connection, Deadline, Deployment, concurrently, patience, try_concurrently};
 use crate::native::{Error, Result};
 use record::{KnownServer, Phase, Record, is_joining};
 use std::sync::{Arc, Mutex};
@@ -137,7 +137,7 @@ async fn mark_all(deployment: &Deployment) -> Result<()> {
     let mut shards: Vec<_> = topology.all_shards().iter().filter(|shard| !is_joining(deployment, shard)).collect();
     shards.sort_by_key(|shard| shard.name());
     mark_one(shards[0]).await?;
-    concurrently(shards.into_iter().skip(1).map(mark_one)).await.into_iter().collect()
+    try_concurrently(shards.into_iter().skip(1).map(mark_one)).await.map(drop)
 }
 
 /// Tells every primary that a shard, with its record intact, has a new address. Failing costs at worst an `adopt` later,

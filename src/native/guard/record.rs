@@ -10,6 +10,9 @@ use std::collections::BTreeMap;
 /// The key of the placement record, in each shard's database.
 pub const RECORD_KEY: &str = "shardwise:placement";
 
+/// A key that is never stored, for trying a command on a server without changing it.
+pub(crate) const PROBE_KEY: &str = "shardwise:placement:probe";
+
 const VERSION: u32 = 1;
 const SENTINEL_PREFIX: &str = "sentinel:";
 

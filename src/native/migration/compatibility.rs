@@ -3,8 +3,9 @@
 use crate::Topology;
 use crate::keys::KeyOwner;
 use crate::native::admin::BigKey;
+use crate::native::guard::record::PROBE_KEY;
 use crate::native::handoff::time_ms;
-use crate::native::net::{Connection, concurrently, parse};
+use crate::native::net::{Connection, parse, try_concurrently};
 use crate::native::{Error, RECORD_KEY, Result};
 use redis::Value;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -26,7 +27,7 @@ struct Traits {
 }
 
 pub(super) async fn problems(topology: &Topology, primaries: &[Connection]) -> Result<Vec<String>> {
-    let traits = concurrently(primaries.iter().map(read_traits)).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let traits = try_concurrently(primaries.iter().map(read_traits)).await?;
     let (mut problems, mut probed, mut faulted) = (Vec::new(), HashSet::new(), HashSet::new());
     for (source, target) in topology.sources_and_targets() {
         let (from, to) = (&primaries[source].server, &primaries[target].server);
@@ -69,8 +70,7 @@ async fn read_traits(server: &Connection) -> Result<Traits> {
 /// Trying a real payload beats a table of versions. One that has already expired is decoded and never stored.
 async fn restore_failure(target: &Connection, payload: Option<&[u8]>) -> Result<Option<redis::RedisError>> {
     let Some(payload) = payload else { return Ok(None) };
-    match target.query(redis::cmd("RESTORE").arg(format!("{RECORD_KEY}:probe")).arg(1).arg(payload).arg("ABSTTL")).await
-    {
+    match target.query(redis::cmd("RESTORE").arg(PROBE_KEY).arg(1).arg(payload).arg("ABSTTL")).await {
         // A lack of room has its own message.
         Err(Error::Redis(error)) => Ok(Some(error).filter(|error| error.code() != Some("OOM"))),
         result => result.map(|()| None),

@@ -3,7 +3,7 @@
 use super::Options;
 use crate::Shard;
 use crate::native::Result;
-use crate::native::net::{ADMIN_NAME, CLIENT_NAME, Deadline, Deployment, concurrently};
+use crate::native::net::{ADMIN_NAME, CLIENT_NAME, Deadline, Deployment, try_concurrently};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -25,8 +25,8 @@ pub(super) async fn unaware(deployment: &Deployment, options: &Options, look_for
     let topology = &deployment.topology;
     let shards =
         topology.previous().into_iter().flat_map(|previous| previous.names()).filter_map(|name| topology.shard(name));
-    let found = concurrently(shards.map(|shard| unaware_of_shard(deployment, shard, options, look_for))).await;
-    let found = found.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let found =
+        try_concurrently(shards.map(|shard| unaware_of_shard(deployment, shard, options, look_for))).await?.concat();
     let lines: String = found.iter().take(NAMED_IN_A_MESSAGE).map(|line| format!("\n  {line}")).collect();
     Ok((!found.is_empty()).then(|| {
         format!(
@@ -70,7 +70,7 @@ async fn unaware_of_shard(
             .map(|culprit| format!("on {}: {}", server.server, culprit.description))
             .collect::<Vec<_>>())
     });
-    Ok(concurrently(looks).await.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    Ok(try_concurrently(looks).await?.concat())
 }
 
 /// A field of one line of `CLIENT LIST`.

@@ -6,7 +6,7 @@ use crate::native::admin::connect_to_primaries;
 use crate::native::guard::record::{Record, Run, Underway, is_joining};
 use crate::native::guard::verdict::{Verdict, judge_unmarked};
 use crate::native::guard::{self, store};
-use crate::native::net::{Connection, Deployment, FAILOVER_INTERVAL, concurrently};
+use crate::native::net::{Connection, Deployment, FAILOVER_INTERVAL, concurrently, try_concurrently};
 use crate::native::{Error, Phase, Result};
 use crate::topology::Address;
 use std::collections::{BTreeMap, HashMap};
@@ -62,7 +62,7 @@ impl Ledger {
     pub async fn open(deployment: &Arc<Deployment>, options: &Options) -> Result<Self> {
         let addresses = primary_addresses(deployment).await.into_iter().collect::<Result<_>>()?;
         let primaries = connect_to_primaries(deployment).await?;
-        let runs = concurrently(primaries.iter().map(current_run)).await.into_iter().collect::<Result<_>>()?;
+        let runs = try_concurrently(primaries.iter().map(current_run)).await?;
         Ok(Self {
             deployment: deployment.clone(),
             accepted_restarts: options.accepted_restarts.clone(),
@@ -81,7 +81,7 @@ impl Ledger {
     pub async fn watch(&self) -> Result<Records> {
         const RESTORE_ROUNDS: usize = 5;
         for _ in 0..RESTORE_ROUNDS {
-            concurrently(self.primaries.iter().map(store::watch)).await.into_iter().collect::<Result<()>>()?;
+            try_concurrently(self.primaries.iter().map(store::watch)).await?;
             let (records, lost) = self.read_noting_lost().await?;
             if lost.is_empty() {
                 return Ok(records);
@@ -225,7 +225,7 @@ impl Ledger {
                 Ok(())
             },
         );
-        concurrently(looks).await.into_iter().collect()
+        try_concurrently(looks).await.map(drop)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Waits for replicas to hold what has moved, so that neither a read nor a failover afterwards misses it.
 
 use crate::Shard;
-use crate::native::net::{Deadline, Deployment, concurrently};
+use crate::native::net::{Deadline, Deployment, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::Duration;
 
@@ -9,10 +9,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) async fn wait(deployment: &Deployment, patience: Duration) -> Result<()> {
     let deadline = Deadline::after(patience);
-    concurrently(deployment.topology.shards().iter().map(|shard| wait_for_shard(deployment, shard, deadline)))
+    try_concurrently(deployment.topology.shards().iter().map(|shard| wait_for_shard(deployment, shard, deadline)))
         .await
-        .into_iter()
-        .collect()
+        .map(drop)
 }
 
 async fn wait_for_shard(deployment: &Deployment, shard: &Shard, deadline: Deadline) -> Result<()> {

@@ -35,7 +35,6 @@ const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A topology, with the means to find and reach its servers.
 pub(crate) struct Deployment {
     pub topology: Topology,
-    /// Names the change that a moving topology describes, whatever the addresses and key rules.
     pub migration_id: Option<String>,
     dialer: Dialer,
     sentinels: Vec<Sentinels>,
@@ -43,8 +42,7 @@ pub(crate) struct Deployment {
 
 impl Deployment {
     pub fn new(topology: Topology, resolver: Option<Resolver>) -> Arc<Self> {
-        let migration_id =
-            topology.previous().map(|previous| crate::topology::digest(&(previous, topology.placement())));
+        let migration_id = migration_id(&topology);
         let sentinels = topology.all_shards().iter().map(|_| Sentinels::default()).collect();
         Arc::new(Self { topology, migration_id, dialer: Dialer::new(resolver), sentinels })
     }
@@ -105,6 +103,11 @@ impl Deployment {
     }
 }
 
+/// Names the change that a moving topology describes, whatever the addresses and key rules.
+pub(crate) fn migration_id(topology: &Topology) -> Option<String> {
+    topology.previous().map(|previous| crate::topology::digest(&(previous, topology.placement())))
+}
+
 /// How long housekeeping waits for a shard.
 pub(crate) fn patience(shard: &Shard) -> Duration {
     shard.settings().timeout.unwrap_or(HOUSEKEEPING_TIMEOUT)
@@ -123,4 +126,11 @@ pub(crate) async fn concurrently<F: Future>(futures: impl IntoIterator<Item = F>
         all.push(take_turn(future));
     }
     futures_util::future::join_all(all).await
+}
+
+/// Like [`concurrently`], for futures that can fail. All run to their end, and then the first error is given.
+pub(crate) async fn try_concurrently<T, F: Future<Output = Result<T>>>(
+    futures: impl IntoIterator<Item = F>,
+) -> Result<Vec<T>> {
+    concurrently(futures).await.into_iter().collect()
 }
