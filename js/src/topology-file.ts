@@ -4,6 +4,8 @@
 export interface TopologyFile {
   readonly $schema?: string;
   readonly version?: number;
+  readonly deployment?: string;
+  readonly epoch?: number;
   readonly placement?: PlacementEntry;
   readonly defaults?: SettingsEntry;
   readonly keys?: readonly string[];

@@ -26,6 +26,8 @@ pub(super) fn with_old_settings(mut new: TopologyFile, old: &TopologyFile) -> To
     TopologyFile {
         schema: new.schema.or_else(|| old.schema.clone()),
         version: new.version.or(old.version),
+        deployment: old.deployment.clone(),
+        epoch: old.epoch,
         placement: new.placement.or(old.placement.filter(|_| lists_slots)),
         defaults: Some(defaults).filter(|defaults| *defaults != SettingsEntry::default()),
         keys: or_old(new.keys, &old.keys),

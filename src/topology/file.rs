@@ -20,6 +20,12 @@ pub struct TopologyFile {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "schema", schemars(range(min = 1, max = super::FORMAT_VERSION)))]
     pub version: Option<u32>,
+    /// The deployment that this file describes. `shardwise migrate` and `shardwise export` write it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
+    /// The epoch of the servers when shardwise wrote this file. It shows when a copy of the file is out of date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u32>,
     /// How ids are placed on shards. The default is modulo.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<PlacementEntry>,

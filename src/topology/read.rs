@@ -19,6 +19,8 @@ pub(super) fn read(text: &str) -> Result<(TopologyFile, Source<'_>), InvalidTopo
     let file = source.fields(&root, |source, object| TopologyFile {
         schema: source.text(object, "$schema"),
         version: source.whole_number(object, "version"),
+        deployment: source.text(object, "deployment"),
+        epoch: source.whole_number(object, "epoch"),
         placement: source.placement(object),
         defaults: source.field(object, "defaults").map(|node| source.fields(&node, Source::settings)),
         keys: source.texts(object, "keys", MAX_RULES),
