@@ -30,6 +30,7 @@ pub mod keys;
 pub mod placement;
 pub mod plan;
 mod route;
+pub mod text;
 pub mod topology;
 
 #[cfg(feature = "native")]

@@ -4,6 +4,7 @@ mod hash;
 mod ids;
 mod keys;
 mod placement;
+mod text;
 mod topology;
 
 /// Random text from this alphabet.
