@@ -20,8 +20,8 @@ build: package worker
 	$(WITH) wasm -- cargo build --release --features cli
 
 package: pkg/package.json
-pkg/package.json: $(CORE) $(shell find js/src -type f) $(wildcard js/*.json LICENSE-*) docs/javascript.md scripts/build-package.mjs
-	$(WITH) wasm wasm-bindgen node -- node scripts/build-package.mjs
+pkg/package.json: $(CORE) $(shell find js/src wasm -type f) $(wildcard js/*.json LICENSE-*) docs/javascript.md scripts/build-package.mjs
+	$(WITH) wasm wasm-bindgen wasm-pack node -- node scripts/build-package.mjs
 
 playground: www/dist/index.html
 www/dist/index.html: pkg/package.json $(shell find www -type f -not -path 'www/dist/*') scripts/build-playground.mjs
@@ -30,7 +30,7 @@ www/dist/index.html: pkg/package.json $(shell find www -type f -not -path 'www/d
 # The playground is the Worker's static assets.
 worker: worker/build/index.js playground
 worker/build/index.js: $(CORE) $(wildcard worker/src/*) worker/Cargo.toml worker/entry.js scripts/build-worker.mjs
-	$(WITH) wasm wasm-bindgen node -- node scripts/build-worker.mjs
+	$(WITH) wasm wasm-bindgen wasm-pack node -- node scripts/build-worker.mjs
 
 dev:
 	$(WITH) node -- wrangler dev $(ARGS)
@@ -45,8 +45,8 @@ test: lint test-rust test-js
 lint: package
 	$(WITH) wasm -- cargo fmt --all --check
 	$(WITH) wasm -- cargo clippy --all-features --all-targets -- -D warnings
-	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --features wasm -- -D warnings
-	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --features wasm,csv -- -D warnings
+	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --package shardwise-wasm -- -D warnings
+	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --package shardwise-wasm --all-features -- -D warnings
 	$(WITH) wasm -- cargo clippy $(WASM_TARGET) --package shardwise-worker -- -D warnings
 	$(WITH) node -- eslint --max-warnings 0
 	$(WITH) node -- tsc --project js

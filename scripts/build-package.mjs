@@ -6,9 +6,9 @@ import { run } from "./run.mjs";
 import { buildWasm } from "./wasm.mjs";
 
 // "s" is within a kilobyte or two of "z", and inlines what routing needs.
-const cargo = ["--config", 'profile.wasm.opt-level="s"', "--features"];
-buildWasm({ crate: "shardwise", folder: "js/generated", cargo: [...cargo, "wasm,csv"] });
-buildWasm({ crate: "shardwise", folder: "js/generated/routing", cargo: [...cargo, "wasm"] });
+const cargo = ["--config", 'profile.wasm.opt-level="s"'];
+buildWasm({ crate: "wasm", name: "shardwise", folder: "js/generated", cargo: [...cargo, "--features", "planning"] });
+buildWasm({ crate: "wasm", name: "shardwise", folder: "js/generated/routing", cargo });
 
 rmSync("pkg", { recursive: true, force: true });
 mkdirSync("pkg/cjs", { recursive: true });

@@ -4,7 +4,7 @@ import { buildWasm } from "./wasm.mjs";
 
 // The Worker has room to be compiled for speed.
 const cargo = ["--config", "profile.wasm.opt-level=3"];
-buildWasm({ crate: "shardwise-worker", folder: "worker/generated", cargo });
+buildWasm({ crate: "worker", name: "shardwise_worker", folder: "worker/generated", cargo });
 await build({
   entryPoints: ["worker/entry.js"],
   outfile: "worker/build/index.js",

@@ -17,7 +17,6 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `native` | `native::Client` for real Redis servers, and live migration |
-//! | `wasm` | The bindings behind the npm package; with `csv`, also those of its planning entry |
 //! | `spring` | Import of the Java router's Spring configuration |
 //! | `csv` | Ids from a column of a CSV file |
 //! | `schema` | The JSON Schema of a topology file |
@@ -37,8 +36,6 @@ pub mod topology;
 pub mod native;
 #[cfg(feature = "spring")]
 pub mod spring;
-#[cfg(feature = "wasm")]
-mod wasm;
 
 pub use hash::{hash, hash_utf8, hash_utf16};
 pub use placement::Placement;

@@ -1,4 +1,4 @@
-// Starts the Rust core, and views the memory that it shares with JavaScript. See src/wasm/exchange.rs.
+// Starts the Rust core, and views the memory that it shares with JavaScript. See wasm/src/exchange.rs.
 import { initSync } from "../generated/shardwise.js";
 import source from "../generated/shardwise_bg.wasm";
 

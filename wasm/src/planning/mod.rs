@@ -4,10 +4,10 @@ mod plan;
 mod sources;
 mod tally;
 
-use super::router::CoreTopology;
-use super::to_json;
-use crate::placement::fmix32;
+use crate::router::CoreTopology;
+use crate::to_json;
 use serde::Serialize;
+use shardwise::placement::fmix32;
 use wasm_bindgen::prelude::*;
 
 #[derive(Serialize)]

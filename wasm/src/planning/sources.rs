@@ -1,11 +1,11 @@
 //! Generators and files, which feed a tally with no id crossing to JavaScript.
 
 use super::tally::CoreTally;
-use crate::analysis::{Generator, IdKind};
-use crate::ids::{Column, FileError, IdFile, Layout};
-use crate::wasm::exchange::input_bytes;
-use crate::wasm::to_json;
+use crate::exchange::with_input;
+use crate::to_json;
 use serde::Serialize;
+use shardwise::analysis::{Generator, IdKind};
+use shardwise::ids::{Column, FileError, IdFile, Layout};
 use wasm_bindgen::prelude::*;
 
 /// Made-up ids.
@@ -55,7 +55,7 @@ impl CoreFile {
 
     /// Counts the ids that are known after the chunk in the input.
     pub fn push(&mut self, tally: &mut CoreTally, length: usize) -> Result<(), String> {
-        self.0.push(input_bytes(length), |id, hash| tally.add(id, hash)).map_err(refusal)
+        with_input(length, |chunk| self.0.push(chunk, |id, hash| tally.add(id, hash))).map_err(refusal)
     }
 
     /// Ends the file, and gives the JSON of `{header, rows_without_id}`.

@@ -1,9 +1,9 @@
 //! The bindings behind the npm package. `js/src` gives them their public, typed form.
 //!
-//! With the `csv` feature as well, they are those of its larger entry, `shardwise/planning`.
+//! The `planning` feature adds those of its larger entry, `shardwise/planning`.
 
 mod exchange;
-#[cfg(feature = "csv")]
+#[cfg(feature = "planning")]
 mod planning;
 mod router;
 

@@ -1,11 +1,11 @@
 //! Validation and routing.
 
-use super::exchange::{input_bytes, input_hash, set_output};
-use super::to_json;
-use crate::ids::IdLines;
-use crate::topology::Problem;
-use crate::{InvalidTopology, Shard, Topology};
+use crate::exchange::{input_hash, set_output, with_input};
+use crate::to_json;
 use serde::Serialize;
+use shardwise::ids::IdLines;
+use shardwise::topology::Problem;
+use shardwise::{InvalidTopology, Shard, Topology};
 use wasm_bindgen::prelude::*;
 
 /// Stands for the index of an id that is changing shard. No shard has it.
@@ -13,10 +13,10 @@ const MOVING: u16 = u16::MAX;
 
 /// A valid topology.
 #[wasm_bindgen]
-pub struct CoreTopology(pub(super) Topology);
+pub struct CoreTopology(pub(crate) Topology);
 
 /// The JSON of `{message, problems}`, to throw.
-pub(super) fn rejection(error: InvalidTopology) -> String {
+pub(crate) fn rejection(error: InvalidTopology) -> String {
     #[derive(Serialize)]
     struct Rejection {
         message: String,
@@ -84,7 +84,7 @@ impl LineRouter {
             set_output(count, if route.leaving.is_some() { MOVING } else { route.index as u16 });
             count += 1;
         };
-        self.0.push(input_bytes(length), visit).map_err(|error| error.to_string())?;
+        with_input(length, |chunk| self.0.push(chunk, visit)).map_err(|error| error.to_string())?;
         Ok(count)
     }
 }

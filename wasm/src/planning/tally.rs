@@ -1,12 +1,12 @@
 //! Takes every measure that was asked for in one pass over the ids.
 
 use super::plan::CorePlan;
-use crate::analysis::{Analysis, Distribution, MAX_SWEEP, Sweep, SweepPoint};
-use crate::plan::{Plan, Sample, SampleMovement};
-use crate::wasm::exchange::{input_bytes, input_hash, input_units};
-use crate::wasm::router::CoreTopology;
-use crate::wasm::to_json;
+use crate::exchange::{input_hash, input_text, with_input};
+use crate::router::CoreTopology;
+use crate::to_json;
 use serde::Serialize;
+use shardwise::analysis::{Analysis, Distribution, MAX_SWEEP, Sweep, SweepPoint};
+use shardwise::plan::{Plan, Sample, SampleMovement};
 use wasm_bindgen::prelude::*;
 
 /// Where a source puts its ids.
@@ -68,8 +68,8 @@ impl CoreTally {
         let hash = input_hash(length);
         match usize::try_from(length) {
             _ if (hash as i32) < 0 => {}
-            Ok(length) => self.add(input_bytes(length), hash),
-            Err(_) => self.add(String::from_utf16_lossy(input_units(length.unsigned_abs() as usize)).as_bytes(), hash),
+            Ok(length) => with_input(length, |id| self.add(id, hash)),
+            Err(_) => self.add(input_text(length.unsigned_abs() as usize).as_bytes(), hash),
         }
         hash as i32
     }

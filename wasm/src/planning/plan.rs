@@ -1,10 +1,10 @@
 //! A change of topology.
 
-use crate::plan::{Movement, Plan, PlanError, Strategy};
-use crate::topology::TopologyFile;
-use crate::wasm::router::{CoreTopology, rejection};
-use crate::wasm::to_json;
+use crate::router::{CoreTopology, rejection};
+use crate::to_json;
 use serde::Serialize;
+use shardwise::plan::{Movement, Plan, PlanError, Strategy};
+use shardwise::topology::TopologyFile;
 use wasm_bindgen::prelude::*;
 
 /// A plan, or why a valid topology cannot be reached.
