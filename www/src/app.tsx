@@ -1,31 +1,28 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
-import { shareLink, type Scenario } from "./share.js";
-import { ThemeContext, useThemeChoice } from "./theme.js";
-import { useTopology } from "./topology.js";
+import { useFiles } from "./files.js";
+import { ThemeContext, useTheme } from "./theme.js";
 import { Growth } from "./views/growth.js";
 import { Header } from "./views/header.js";
 import { Lookup } from "./views/lookup.js";
 import { Spread } from "./views/spread.js";
 import { TopologyCard } from "./views/topology-card.js";
+import { useWorkspace } from "./work.js";
 
-/** The whole page. It holds the state that a share link carries. */
-export function App({ opening }: { opening: Scenario }): JSX.Element {
-  const [theme, toggleTheme] = useThemeChoice();
-  const [text, setText] = useState(opening.topology);
-  const [next, setNext] = useState(opening.next);
-  const [generated, setGenerated] = useState(opening.generated);
-  const { validation, topology } = useTopology(text);
+/** The whole page, opened on a share link's fragment. */
+export function App({ fragment }: { fragment: string }): JSX.Element {
+  const space = useWorkspace(fragment);
+  const { work, update, topology, isValid, draft, change } = space;
+  const files = useFiles(space);
   return (
-    <ThemeContext.Provider value={theme}>
-      <Header onTheme={toggleTheme} makeLink={() => shareLink({ topology: text, next, generated })} />
+    <ThemeContext.Provider value={useTheme(work.theme)}>
+      <Header {...space} />
       <main>
         <div class="stack">
-          <TopologyCard text={text} onText={setText} validation={validation} topology={topology} />
-          {topology && <Lookup topology={topology} />}
+          <TopologyCard {...space} onFile={files.openTopology} fileFault={files.fault} />
+          {topology && <Lookup topology={topology} isStale={!isValid} id={work.id} onId={(id) => update({ id })} />}
         </div>
-        {topology && <Spread topology={topology} generated={generated} onGenerated={setGenerated} />}
-        {topology && <Growth topology={topology} next={next} onNext={setNext} />}
+        {topology && <Spread {...space} topology={topology} onFile={files.open} />}
+        {topology && draft && change && <Growth {...space} {...{ topology, draft, change }} />}
       </main>
     </ThemeContext.Provider>
   );

@@ -19,6 +19,25 @@ export const plural = (count: number, noun: string): string => `${whole(count)} 
 export const clip = (text: string, length = 16): string =>
   [...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text;
 
+/** A short label for each name, no two alike. Long names lose the words that they all begin or end with. */
+export function labelsOf(names: readonly string[], length = 16): string[] {
+  const long = names.filter((name) => clip(name, length) !== name);
+  const words = long.map((name) => [...(name.match(/\p{L}+|\p{N}+|./gsu) ?? [])]);
+  const sharesWord = (at: number): boolean =>
+    long.length > 1 && words.every((it) => it.length > 1 && it.at(at) === words[0]!.at(at));
+  let [before, after] = ["", ""];
+  for (; sharesWord(0); before = "…") words.forEach((it) => it.shift());
+  for (; sharesWord(-1); after = "…") words.forEach((it) => it.pop());
+  const short = new Map(long.map((name, index) => [name, clip(before + words[index]!.join("") + after, length)]));
+  const labels = names.map((name) => short.get(name) ?? name);
+  if (new Set(labels).size === labels.length) return labels;
+  return labels.map((label, index) => `${index + 1}: ${clip(label, length - 4)}`);
+}
+
+/** Names for a sentence. */
+export const listOf = (names: readonly (string | number)[], most = 5): string =>
+  names.slice(0, most).join(", ") + (names.length > most ? ` and ${whole(names.length - most)} more` : "");
+
 /** JSON with each shard on a line, where it fits. */
 export const jsonText = (value: unknown): string => compact(value, { maxLength: 84 });
 

@@ -1,9 +1,9 @@
 import { render } from "preact";
 import { App } from "./app.js";
-import { readLink } from "./share.js";
+import { currentFragment } from "./page-copy.js";
 
 const root = document.getElementById("app")!;
 // Opening another share link changes only the fragment, which loads no page. The key makes the app start afresh.
-const start = (): void => render(<App key={location.hash} opening={readLink(location.hash)} />, root);
+const start = (): void => render(<App key={currentFragment()} fragment={currentFragment()} />, root);
 addEventListener("hashchange", start);
 start();

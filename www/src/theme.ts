@@ -8,17 +8,16 @@ export const ThemeContext = createContext<Theme>("light");
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const systemTheme = (): Theme => (prefersDark.matches ? "dark" : "light");
 
-/** The system's theme until the user picks the other. */
-export function useThemeChoice(): [Theme, () => void] {
-  const [theme, setTheme] = useState(systemTheme);
+/** The chosen theme, or else the system's. */
+export function useTheme(chosen: Theme | undefined): Theme {
+  const [system, setSystem] = useState(systemTheme);
   useEffect(() => {
-    const follow = (): void => setTheme(systemTheme());
+    const follow = (): void => setSystem(systemTheme());
     prefersDark.addEventListener("change", follow);
     return () => prefersDark.removeEventListener("change", follow);
   }, []);
   // Set before the charts draw, since they read their colours from the style sheet.
-  document.documentElement.dataset.theme = theme;
-  return [theme, () => setTheme(theme === "dark" ? "light" : "dark")];
+  return (document.documentElement.dataset.theme = chosen ?? system);
 }
 
 /** The value of one of the style sheet's variables, for a canvas. */

@@ -1,6 +1,5 @@
-// The topology in the editor.
-import { useEffect, useMemo, useRef } from "preact/hooks";
-import { plan, Router, validate, type ShardEntry, type TopologyFile, type Validation } from "shardwise/planning";
+// Today's topology.
+import { plan, validate, type ShardEntry, type TopologyFile } from "shardwise/planning";
 import { jsonText } from "./format.js";
 import { pair } from "./shards.js";
 
@@ -8,7 +7,6 @@ import { pair } from "./shards.js";
 export interface Topology {
   readonly text: string;
   readonly file: TopologyFile;
-  readonly router: Router;
 }
 
 export const EXAMPLE = jsonText({
@@ -17,19 +15,12 @@ export const EXAMPLE = jsonText({
   shards: [..."abcd"].map((name, index) => pair(name, 7001 + 2 * index)),
 });
 
-/** The object in text that the core has accepted. */
-export const fileOf = (text: string): TopologyFile => JSON.parse(text.trim()) as TopologyFile;
+/** The topology in a text, if it is valid. */
+export const topologyIn = (text: string): Topology | undefined =>
+  validate(text).valid ? { text, file: JSON.parse(text.trim()) as TopologyFile } : undefined;
 
-/** The verdict on the text, and the last topology that was valid, so that the charts stay while the user types. */
-export function useTopology(text: string): { validation: Validation; topology: Topology | undefined } {
-  const validation = useMemo(() => validate(text), [text]);
-  const last = useRef<Topology | undefined>(undefined);
-  if (validation.valid && last.current?.text !== text)
-    last.current = { text, file: fileOf(text), router: new Router(text) };
-  const topology = last.current;
-  useEffect(() => () => topology?.router.free(), [topology]);
-  return { validation, topology };
-}
+/** Whether text is meant as a topology, valid or not. Read as ids, its passwords would be quoted in warnings. */
+export const looksLikeTopology = (text: string): boolean => /"shards?"\s*:|^\s*\{\s*$/im.test(text.slice(0, 65_536));
 
 /** The text of a topology with other shards. Under slots the core shares the table out again. */
 export function withShards({ text, file }: Topology, shards: readonly ShardEntry[]): string {

@@ -1,10 +1,9 @@
 // The entry point of a Web Worker, which takes one job at a time.
-import type { IdFileError, InvalidTopologyError } from "shardwise/planning";
+import type { IdFileError } from "shardwise/planning";
 import { JOBS, type JobName, type OnProgress } from "./jobs.js";
 
 /** An error's own fields, which posting the error itself would lose. */
-export type Failure = Pick<Error, "message"> &
-  Partial<Pick<IdFileError, "code" | "columns"> & Pick<InvalidTopologyError, "problems">>;
+export type Failure = Pick<Error, "message"> & Partial<Pick<IdFileError, "code">>;
 
 export type Reply<Result> = { progress: number } | { result: Result } | { failure: Failure };
 

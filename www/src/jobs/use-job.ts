@@ -6,11 +6,12 @@ import type { Failure, Reply } from "./thread.js";
 const core = document.getElementById("core")!.textContent;
 const THREAD_URL = URL.createObjectURL(new Blob([core, "\n", THREAD_SOURCE], { type: "text/javascript" }));
 
-/** While a job runs, the result is still that of the one before. */
 export interface JobState<Value> {
-  readonly status: "running" | "done" | "cancelled";
+  /** While it is true, the result or failure is still that of the job before. */
+  readonly isRunning: boolean;
   /** The fraction done, once the job has run long enough to say. */
   readonly progress?: number;
+  readonly isCancelled?: boolean;
   readonly result?: Value;
   readonly failure?: Failure;
 }
@@ -20,41 +21,45 @@ export function useJob<Name extends JobName>(
   name: Name,
   job: Job<Name> | undefined,
 ): JobState<Result<Name>> & { cancel: () => void; restart: () => void } {
-  const [state, setState] = useState<JobState<Result<Name>>>({ status: "running" });
-  const [restarts, setRestarts] = useState(0);
+  // Each outcome names its job, so that not even one frame shows it as another's.
+  const [state, setState] = useState<Omit<JobState<Result<Name>>, "isRunning"> & { ended?: Job<Name> }>({});
   const thread = useRef<{ worker?: Worker; isBusy?: boolean }>({});
 
   // Ending the thread stops a job at once, wherever it is.
-  function end(): void {
+  function stop(): void {
     const { worker } = thread.current;
     if (worker) worker.onmessage = null;
     worker?.terminate();
     thread.current = {};
   }
 
-  useLayoutEffect(() => end, []);
-  useLayoutEffect(() => {
-    if (thread.current.isBusy) end();
-    if (!job) return setState({ status: "done" });
+  function start(): void {
+    if (thread.current.isBusy) stop();
+    if (!job) return setState({});
     const worker = thread.current.worker ?? new Worker(THREAD_URL);
     thread.current = { worker, isBusy: true };
     worker.onmessage = ({ data }: MessageEvent<Reply<Result<Name>>>) => {
       if ("progress" in data) return setState((before) => ({ ...before, ...data }));
       thread.current.isBusy = false;
-      setState({ status: "done", ...data });
+      setState({ ended: job, ...data });
     };
     worker.onerror = ({ message }) => {
-      end();
-      setState({ status: "done", failure: { message: message || "the browser could not start a Web Worker" } });
+      stop();
+      setState({ ended: job, failure: { message: message || "the browser could not start a Web Worker" } });
     };
     worker.postMessage({ name, job });
-    setState(({ result, failure }) => ({ status: "running", result, failure }));
-  }, [job, restarts]);
-
-  function cancel(): void {
-    end();
-    setState({ status: "cancelled" });
+    // A progress bar that is showing stays, with its button.
+    setState(({ result, failure, progress, isCancelled }) => {
+      return { result, failure, progress: isCancelled || progress !== undefined ? 0 : undefined };
+    });
   }
 
-  return { ...state, cancel, restart: () => setRestarts(restarts + 1) };
+  function cancel(): void {
+    stop();
+    setState({ ended: job, isCancelled: true });
+  }
+
+  useLayoutEffect(() => stop, []);
+  useLayoutEffect(start, [job]);
+  return { ...(job && state), isRunning: !!job && state.ended !== job, cancel, restart: start };
 }

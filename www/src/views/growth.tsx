@@ -1,165 +1,118 @@
 import type { JSX } from "preact";
 import { useMemo, useRef } from "preact/hooks";
-import { validate, type Problem } from "shardwise/planning";
-import { download } from "../download.js";
-import { finePercent, jsonText, percent, plural, whole } from "../format.js";
-import type { Outcome } from "../jobs/jobs.js";
+import type { ShardEntry } from "shardwise/planning";
+import type { Change } from "../change.js";
+import type { Draft } from "../draft.js";
+import { clip, jsonText, listOf, plural, whole } from "../format.js";
 import { useJob } from "../jobs/use-job.js";
-import { withNewShard, withoutSlots } from "../shards.js";
-import { fileOf, type Topology } from "../topology.js";
-import { flowChart } from "../widgets/chart-configs.js";
-import { Legend, Plot } from "../widgets/chart.js";
+import { blankShard, serverField } from "../shards.js";
+import type { Topology } from "../topology.js";
 import { Editor } from "../widgets/editor.js";
-import { Card, Note } from "../widgets/layout.js";
+import { Card, Note, Result, TextField } from "../widgets/layout.js";
 import { ShardList } from "../widgets/shard-list.js";
-import { DataTable } from "../widgets/table.js";
+import type { Workspace } from "../work.js";
+import { Migrate } from "./migrate.js";
+import { OutcomePanel } from "./outcome.js";
 
-/** Past this many bands, a chart shows nothing that can be read. */
-const MAX_BANDS = 600;
-const NONE: readonly Problem[] = [];
+/** Past this many new shards, their addresses are easier to paste into the editor. */
+const MAX_ROWS = 32;
 
-interface Props {
+interface Props extends Workspace {
   topology: Topology;
-  /** The new shards as JSON. Until the user edits them, they are today's and one more. */
-  next: string | undefined;
-  onNext: (text: string | undefined) => void;
+  draft: Draft;
+  change: Change;
 }
 
-/** What a change of shards moves, by modulo and by rebalanced slots. */
-export function Growth({ topology, next: edited, onNext }: Props): JSX.Element {
-  const today = topology.file.shards;
-  const next = useMemo(() => edited ?? jsonText({ shards: withNewShard(withoutSlots(today)) }), [edited, today]);
-  const job = useMemo(() => ({ current: topology.text, next }), [topology, next]);
-  const { status, result, failure } = useJob("growth", job);
-  // A plan's problems have paths but no lines, which validating the text alone supplies.
-  const problems = useMemo(() => {
-    const placed = failure?.problems && validate(next).problems;
-    return placed?.length ? placed : (failure?.problems ?? NONE);
-  }, [failure, next]);
-  const listed = useRef(today);
-  const file = useMemo(() => (edited === undefined || validate(next).valid ? fileOf(next) : undefined), [next]);
-  listed.current = file?.shards ?? listed.current;
+const lacking = (shards: readonly ShardEntry[], others: readonly ShardEntry[]): ShardEntry[] => {
+  const names = new Set(others.map(({ name }) => name));
+  return shards.filter(({ name }) => !names.has(name));
+};
 
-  const isBusy = status === "running";
-  const saving = result ? result.modulo.moved_fraction - result.slots.moved_fraction : 0;
-  const reset = edited !== undefined && (
-    <button type="button" onClick={() => onNext(undefined)}>
+function describe(today: readonly ShardEntry[], shards: readonly ShardEntry[]): string {
+  const steps = Object.entries({ adding: lacking(shards, today), retiring: lacking(today, shards) })
+    .filter(([, some]) => some.length > 0)
+    .map(([verb, some]) => `, ${verb} ${listOf(some.map(({ name }) => clip(name, 60)))}`);
+  return `From ${plural(today.length, "shard")} to ${whole(shards.length)}${steps.join("")}`;
+}
+
+/** The editor that lists them may be folded away, so this gives the first. */
+const describeProblems = ({ problems: [first, ...others] }: Change): string | undefined =>
+  first && `the new shards have ${plural(others.length + 1, "problem")} (${first.cause}${others[0] ? ", …" : ""})`;
+
+/** A change of shards: what it moves by modulo and by rebalanced slots, and how to carry it out. */
+export function Growth({ work, update, topology, isValid, draft, change }: Props): JSX.Element {
+  const { listed, plan, problems, refusal } = change;
+  const today = topology.file.shards;
+  const job = useMemo(() => plan && { current: topology.text, plan }, [topology, plan]);
+  const { isRunning, result, failure } = useJob("growth", job);
+  // While an address is half typed the last charts stay, faded, so that the page does not jump.
+  const last = useRef(result);
+  const drawn = (last.current = isValid ? (result ?? last.current) : undefined);
+
+  const setText = (text: string): void => update({ draft: { ...draft, text } });
+  const setShards = (shards: readonly ShardEntry[]): void => setText(jsonText({ ...listed, shards }));
+  const shards = listed?.shards ?? [];
+  const obstacle = isValid ? (refusal ?? describeProblems(change) ?? failure?.message) : "the topology is not valid";
+  const reset = work.draft && (
+    <button type="button" onClick={() => update({ draft: undefined })}>
       Reset
     </button>
   );
-  const hint = `From ${plural(today.length, "shard")} to ${whole(listed.current.length)}: the exact share of all ids that changes shard`;
   return (
-    <Card title="Growth" class="growth" hint={hint} aside={reset} isBusy={isBusy}>
+    <Card title="Growth" class="growth" hint={listed && describe(today, shards)} aside={reset} isBusy={isRunning}>
       <ShardList
-        shards={listed.current}
-        others={today}
-        isDisabled={!file}
-        onShards={(shards) => onNext(jsonText({ ...file, shards }))}
+        shards={shards}
+        newShard={() => blankShard([...today, ...shards])}
+        isDisabled={!listed}
+        onShards={setShards}
       />
-      <details class="next">
-        <summary>Edit the new shards’ addresses and weights</summary>
-        <Editor label="New shards JSON" text={next} onText={onNext} problems={problems} warnings={NONE} />
+      {lacking(shards, today)
+        .slice(0, MAX_ROWS)
+        .map((shard) => (
+          <ServerFields shard={shard} onShard={(edited) => setShards(shards.with(shards.indexOf(shard), edited))} />
+        ))}
+      <details class="draft">
+        <summary>Edit or paste the shards and their weights</summary>
+        <Editor label="New shards JSON" text={draft.text} onText={setText} problems={problems} />
       </details>
-      {failure && (
-        <Note tone="error">
-          There is no plan:{" "}
-          {failure.problems ? `the new shards have ${plural(problems.length, "problem")}` : failure.message}.
-        </Note>
+      {obstacle && <Note tone="error">There is no plan, and nothing to download: {obstacle}.</Note>}
+      {drawn && (
+        <Result isStale={isRunning || !!obstacle}>
+          <div class="outcomes">
+            <OutcomePanel name="Modulo" file="modulo" outcome={drawn.modulo} />
+            <OutcomePanel
+              name="Rebalanced slots"
+              file="slots"
+              outcome={drawn.slots}
+              isLess={drawn.modulo.moved_fraction - drawn.slots.moved_fraction > 0.0005}
+            />
+          </div>
+        </Result>
       )}
-      {result && (
-        <div class="outcomes">
-          <Strategy name="Modulo" file="modulo" outcome={result.modulo} isStale={isBusy} />
-          <Strategy
-            name="Rebalanced slots"
-            file="slots"
-            outcome={result.slots}
-            isStale={isBusy}
-            isLess={saving > 0.0005}
-          />
-        </div>
-      )}
+      {isValid && <Migrate today={topology.file} shards={shards} plan={plan} isRedacted={work.isRedacted} />}
     </Card>
   );
 }
 
-interface StrategyProps {
-  name: string;
-  /** A word for the names of its downloads. */
-  file: string;
-  outcome: Outcome;
-  /** Whether the outcome is still that of an earlier text. */
-  isStale: boolean;
-  isLess?: boolean;
-}
-
-function Strategy({ name, file, outcome, isStale, isLess }: StrategyProps): JSX.Element {
-  const {
-    moved_fraction: moved,
-    minimum_fraction: minimum,
-    transfers,
-    allTransfers,
-    shards,
-    moving,
-    topology,
-    warnings,
-  } = outcome;
-  const kind = moving ? "moving" : "final";
-  const save = (): void => download(`${kind}-${file}.json`, "application/json", `${jsonText(topology)}\n`);
+/** Where a new shard's servers are. */
+function ServerFields({ shard, onShard }: { shard: ShardEntry; onShard: (shard: ShardEntry) => void }): JSX.Element {
+  const [name, field] = [clip(shard.name, 60), serverField(shard)];
+  const [replica = "", ...others] = [shard.replicas ?? []].flat();
+  function setReplica(text: string): void {
+    const replicas = text === "" ? others : [text, ...others];
+    onShard({ ...shard, replicas: replicas.length > 0 ? replicas : undefined });
+  }
   return (
-    <section class="outcome" aria-label={name}>
-      <h3>
-        {name} {isLess && <span class="badge even">Moves less</span>}
-      </h3>
-      <div class="figures">
-        <span>
-          <strong class="headline">{percent(moved)}</strong> of ids move; the minimum is {percent(minimum)}
-        </span>
-        <Legend
-          entries={[
-            ["stays", "Stay"],
-            ["moves", "Move"],
-          ]}
-        />
-      </div>
-      {allTransfers <= MAX_BANDS ? (
-        <Plot
-          class="flows"
-          label={`From each shard today to each shard afterwards: ${percent(moved)} of ids move`}
-          data={outcome}
-          configure={flowChart}
-        />
-      ) : (
-        <Note tone="plain">
-          {plural(allTransfers, "transfer")} are too many to draw. The table has{" "}
-          {allTransfers > transfers.length ? `the largest ${whole(transfers.length)}` : "them all"}.
-        </Note>
+    <div class="fields">
+      <TextField
+        label={`${field === "primary" ? "Primary" : "Master name"} of ${name}`}
+        value={shard[field] ?? ""}
+        placeholder={field === "primary" ? "host:port" : ""}
+        onText={(text) => onShard({ ...shard, [field]: text })}
+      />
+      {field === "primary" && (
+        <TextField label={`Replica of ${name}`} value={replica} placeholder="optional" onText={setReplica} />
       )}
-      <DataTable
-        title="Table of transfers"
-        file={`transfers-${file}.csv`}
-        rows={transfers}
-        columns={[
-          ["From", (it) => it.from],
-          ["To", (it) => it.to],
-          ["Share of ids", (it) => it.share, finePercent],
-        ]}
-      />
-      <DataTable
-        title="Table of loads"
-        file={`loads-${file}.csv`}
-        rows={shards}
-        columns={[
-          ["Shard", (it) => it.name],
-          ["Before", (it) => it.before, finePercent],
-          ["After", (it) => it.after, finePercent],
-        ]}
-      />
-      <button type="button" class={isLess ? "primary" : ""} disabled={isStale} onClick={save}>
-        Download the {kind} topology
-      </button>
-      {warnings.map((warning) => (
-        <Note tone="warning">{warning}</Note>
-      ))}
-    </section>
+    </div>
   );
 }

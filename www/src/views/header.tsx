@@ -1,35 +1,14 @@
 import type { JSX } from "preact";
-import { useContext, useRef, useState } from "preact/hooks";
-import { InvalidTopologyError } from "shardwise/planning";
+import { useContext } from "preact/hooks";
 import { ThemeContext } from "../theme.js";
-import { Note } from "../widgets/layout.js";
+import type { Workspace } from "../work.js";
+import { Share } from "./share.js";
 
 const ICON = document.querySelector<HTMLLinkElement>("link[rel=icon]")!.href;
 
-/** The page's name, the theme, and the share link. */
-export function Header({ onTheme, makeLink }: { onTheme: () => void; makeLink: () => string }): JSX.Element {
-  const theme = useContext(ThemeContext);
-  const dialog = useRef<HTMLDialogElement>(null);
-  const [link, setLink] = useState<string | undefined>(undefined);
-  const [isCopied, setCopied] = useState(false);
-
-  async function share(): Promise<void> {
-    setCopied(false);
-    setLink(undefined);
-    dialog.current!.showModal();
-    try {
-      const made = makeLink();
-      setLink(made);
-      // Where the browser refuses, or has no clipboard as over plain HTTP, the link is there to copy by hand.
-      await navigator.clipboard?.writeText(made).then(
-        () => setCopied(true),
-        () => setCopied(false),
-      );
-    } catch (error) {
-      if (!(error instanceof InvalidTopologyError)) throw error;
-    }
-  }
-
+/** The page's name, and the controls of the whole page. */
+export function Header({ update, startOver, scenario }: Workspace): JSX.Element {
+  const other = useContext(ThemeContext) === "dark" ? "light" : "dark";
   return (
     <header>
       <img src={ICON} alt="" width="34" height="34" />
@@ -37,38 +16,17 @@ export function Header({ onTheme, makeLink }: { onTheme: () => void; makeLink: (
         <h1>
           shardwise <span>playground</span>
         </h1>
-        <p class="hint">See a change before you make it. Nothing that you enter leaves this page.</p>
+        <p class="hint">See a change before you make it. Nothing that you enter leaves this tab.</p>
       </div>
       <div class="actions">
-        <button type="button" onClick={onTheme}>
-          {theme === "dark" ? "Light" : "Dark"} theme
+        <button type="button" onClick={() => confirm("Discard your work, and start over?") && startOver()}>
+          Start over
         </button>
-        <button type="button" class="primary" onClick={() => void share()}>
-          Share link
+        <button type="button" onClick={() => update({ theme: other })}>
+          {other === "light" ? "Light" : "Dark"} theme
         </button>
+        <Share scenario={scenario} />
       </div>
-      <dialog ref={dialog} aria-labelledby="share-title">
-        <div class="card">
-          <h2 id="share-title">Share link</h2>
-          {link ? (
-            <>
-              <input aria-label="Link" readOnly value={link} onFocus={(event) => event.currentTarget.select()} />
-              <p class="hint" role="status">
-                {isCopied && <strong>Copied. </strong>}
-                It holds the shards with their addresses, and the generator’s settings. It holds no user name or
-                password, and none of your ids.
-              </p>
-            </>
-          ) : (
-            <Note tone="error">
-              Mend the problems in the editors first: in invalid text a password could be anywhere.
-            </Note>
-          )}
-          <button type="button" onClick={() => dialog.current!.close()}>
-            Close
-          </button>
-        </div>
-      </dialog>
     </header>
   );
 }

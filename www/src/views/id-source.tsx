@@ -1,32 +1,13 @@
 // The controls that say which ids to measure.
 import type { JSX } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
-import { ID_KINDS, type FileFormat, type IdKind } from "shardwise/planning";
+import { ID_KINDS, type FileFormat, type FileNotes, type IdKind } from "shardwise/planning";
 import { brief, clip, whole } from "../format.js";
-import type { SpreadJob } from "../jobs/jobs.js";
 import type { Failure } from "../jobs/thread.js";
-import { COUNTS, type Generated } from "../share.js";
-import { Select } from "../widgets/layout.js";
-
-export type Mode = "generate" | "paste" | "file";
-
-/** The user's own ids, and how to read them. */
-interface Own {
-  readonly blob: Blob;
-  readonly format: FileFormat;
-}
-
-export interface IdSource {
-  readonly mode: Mode;
-  readonly setMode: (mode: Mode) => void;
-  readonly pasted: string;
-  readonly setPasted: (text: string) => void;
-  readonly file: File | undefined;
-  readonly open: (file: File) => void;
-  readonly format: FileFormat;
-  readonly setFormat: (format: FileFormat) => void;
-  readonly ids: SpreadJob["ids"] | undefined;
-}
+import { useJob } from "../jobs/use-job.js";
+import { COUNTS, type Generated } from "../scenario.js";
+import { FileChoice, Select, TextField } from "../widgets/layout.js";
+import { TextBox } from "../widgets/text-box.js";
+import type { OwnIds } from "../work.js";
 
 const KIND_NAMES: Record<IdKind, string> = {
   sequential: "Sequential numbers",
@@ -36,54 +17,14 @@ const KIND_NAMES: Record<IdKind, string> = {
   email: "Email addresses",
   chinese: "Chinese names",
 };
-/** A text area is slow with more, so a longer paste is read as a file. */
-const MAX_PASTE = 200_000;
-const NO_FORMAT: FileFormat = {};
 
-/** The choice of ids. A file dropped anywhere on the page becomes the choice. */
-export function useIdSource(generated: Generated): IdSource {
-  const [mode, setMode] = useState<Mode>("generate");
-  const [pasted, setPasted] = useState("");
-  const [file, setFile] = useState<File | undefined>(undefined);
-  // A format belongs to the text that it was chosen for.
-  const [chosen, setChosen] = useState<Own | undefined>(undefined);
-  const pastedBlob = useMemo(() => (pasted ? new Blob([pasted]) : undefined), [pasted]);
-  const blob = mode === "paste" ? pastedBlob : file;
-  const format = chosen && chosen.blob === blob ? chosen.format : NO_FORMAT;
-
-  function open(opened: File): void {
-    setFile(opened);
-    setMode("file");
-    if (/\.[ct]sv$/i.test(opened.name)) setChosen({ blob: opened, format: { format: "csv" } });
-  }
-
-  useEffect(() => {
-    function accept(event: DragEvent): void {
-      if (!event.dataTransfer?.types.includes("Files")) return;
-      event.preventDefault();
-      if (event.type === "drop" && event.dataTransfer.files[0]) open(event.dataTransfer.files[0]);
-    }
-    const listening = new AbortController();
-    for (const type of ["dragover", "drop"] as const) addEventListener(type, accept, { signal: listening.signal });
-    return () => listening.abort();
-  }, []);
-
-  const ids = useMemo(() => {
-    if (mode !== "generate") return blob && { blob, ...format };
-    return generated.generate === "prefixed" ? generated : { ...generated, prefix: "" };
-  }, [mode, generated, blob, format]);
-  const setFormat = (format: FileFormat): void => setChosen(blob && { blob, format });
-  return { mode, setMode, pasted, setPasted, file, open, format, setFormat, ids };
+interface Props<Value> {
+  value: Value;
+  onChange: (value: Value) => void;
 }
 
-export function GeneratorFields({
-  generated,
-  onGenerated,
-}: {
-  generated: Generated;
-  onGenerated: (generated: Generated) => void;
-}): JSX.Element {
-  const set = (change: Partial<Generated>): void => onGenerated({ ...generated, ...change });
+export function GeneratorFields({ value: generated, onChange }: Props<Generated>): JSX.Element {
+  const set = (change: Partial<Generated>): void => onChange({ ...generated, ...change });
   const kind = generated.generate;
   return (
     <div class="fields">
@@ -100,16 +41,7 @@ export function GeneratorFields({
         onChoose={(count) => set({ count })}
       />
       {kind === "prefixed" && (
-        <label class="field">
-          Prefix
-          <input
-            value={generated.prefix}
-            maxLength={200}
-            spellcheck={false}
-            autocapitalize="off"
-            onInput={(event) => set({ prefix: event.currentTarget.value })}
-          />
-        </label>
+        <TextField label="Prefix" value={generated.prefix} maxLength={200} onText={(prefix) => set({ prefix })} />
       )}
       {kind !== "prefixed" && kind !== "sequential" && (
         <label class="field">
@@ -126,86 +58,66 @@ export function GeneratorFields({
   );
 }
 
-export function PasteField({ pasted, setPasted, open }: IdSource): JSX.Element {
-  function divertLongPaste(event: ClipboardEvent): void {
-    const text = event.clipboardData?.getData("text/plain") ?? "";
-    if (text.length <= MAX_PASTE) return;
-    event.preventDefault();
-    open(new File([text], "Pasted text"));
-  }
+/** The way to read the text holds through edits, until the whole text is replaced. */
+export function PasteField({ value, onChange }: Props<OwnIds<string> | undefined>): JSX.Element {
+  const label = "Ids, one on each line, or CSV";
+  const setText = (contents: string, isNew: boolean): void =>
+    onChange(contents ? { contents, format: value && !isNew ? value.format : {} } : undefined);
   return (
-    <label class="field">
-      Ids, one on each line, or CSV
-      <textarea
-        class="mono"
-        rows={4}
-        spellcheck={false}
-        value={pasted}
-        onPaste={divertLongPaste}
-        onInput={(event) => setPasted(event.currentTarget.value)}
-      />
-    </label>
+    <div class="field pasted">
+      <span aria-hidden="true">{label}</span>
+      <TextBox label={label} text={value?.contents ?? ""} onText={setText} />
+    </div>
   );
 }
 
-export function FileField({ file, open }: IdSource): JSX.Element {
-  function choose(input: HTMLInputElement): void {
-    if (input.files?.[0]) open(input.files[0]);
-    // Otherwise choosing the same file again, once it has been mended, would be no change.
-    input.value = "";
-  }
+export function FileField({ file, onFile }: { file: File | undefined; onFile: (file: File) => void }): JSX.Element {
   return (
-    <label class="drop">
-      <input type="file" aria-label="File of ids" onChange={(event) => choose(event.currentTarget)} />
+    <FileChoice label="File of ids" class="drop" onFile={onFile}>
       <strong>
         {file ? `${clip(file.name, 60)}, ${brief(file.size)} bytes` : "Choose a file, or drop one anywhere"}
       </strong>
       <span class="hint">One id on each line, or CSV. It is read here, and not uploaded.</span>
-    </label>
+    </FileChoice>
   );
 }
 
-/** Asks only what the core could not tell from the file: which column, and whether it has a header. */
-export function FormatFields({
-  source,
-  failure,
-}: {
-  source: IdSource;
+interface FormatProps {
+  ids: OwnIds<Blob | string>;
+  onFormat: (format: FileFormat) => void;
+  notes: FileNotes | undefined;
   failure: Failure | undefined;
-}): JSX.Element | null {
-  const { format, setFormat } = source;
-  const [known, setKnown] = useState<readonly string[]>([]);
-  const offered = failure?.columns?.length ? failure.columns : undefined;
-  const columns = offered ?? (format.column !== undefined || format.format === "lines" ? known : []);
-  const asksHeader = failure?.code === "unclear_header" || format.header !== undefined;
-  if (columns.length === 0 && !asksHeader) return null;
+}
 
-  function chooseColumn(column: number | "lines" | undefined): void {
-    setKnown(columns);
-    setFormat(column === "lines" ? { format: "lines" } : { format: "csv", column });
-  }
+/** How the user's ids are read. Where the core has guessed, this shows the guess, and it can be changed. */
+export function FormatFields({ ids, onFormat, notes, failure }: FormatProps): JSX.Element {
+  const { format } = ids;
+  const { result: columns = [] } = useJob("columns", ids.contents);
+  const column = format.format === "lines" ? "lines" : format.column;
+  const header = format.header ?? (notes && !failure ? notes.header !== null : undefined);
   const columnOptions = [
-    [undefined, "Choose a column"] as const,
+    [undefined, columns.length > 1 ? "Choose a column" : "The only one"] as const,
     ...columns.map((cell, index) => [index + 1, `${index + 1}: ${clip(cell, 40)}`] as const),
     ["lines", "Each whole line is an id"] as const,
   ];
   const headerOptions = [
-    [undefined, "Choose"],
-    [true, "Is a header"],
-    [false, "Holds an id"],
-  ] as const;
-  const column = format.format === "lines" ? "lines" : (format.column as number | undefined);
+    ...(header === undefined ? [[undefined, "Choose"] as const] : []),
+    [true, "Is a header"] as const,
+    [false, "Holds an id"] as const,
+  ];
+  function chooseColumn(column: string | number | undefined): void {
+    if (column === "lines") return onFormat({ format: "lines" });
+    onFormat({ format: column === undefined ? undefined : "csv", column, header: format.header });
+  }
   return (
     <div class="fields">
-      {columns.length > 0 && (
-        <Select label="Column of ids" value={column} options={columnOptions} onChoose={chooseColumn} />
-      )}
-      {asksHeader && (
+      <Select label="Column of ids" value={column} options={columnOptions} onChoose={chooseColumn} />
+      {column !== "lines" && (
         <Select
           label="The first row"
-          value={format.header}
+          value={header}
           options={headerOptions}
-          onChoose={(header) => setFormat({ ...format, header })}
+          onChoose={(header) => onFormat({ ...format, header })}
         />
       )}
     </div>

@@ -1,48 +1,73 @@
 import type { JSX } from "preact";
-import { InvalidTopologyError, type ShardEntry, type Validation } from "shardwise/planning";
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
+import { InvalidTopologyError, validate, type ShardEntry, type TopologyFile } from "shardwise/planning";
 import { plural } from "../format.js";
-import { withShards, type Topology } from "../topology.js";
+import { sampleShard } from "../shards.js";
+import { withShards } from "../topology.js";
 import { Editor } from "../widgets/editor.js";
-import { Card, Note } from "../widgets/layout.js";
+import { Card, FileChoice, Note } from "../widgets/layout.js";
 import { ShardList } from "../widgets/shard-list.js";
+import type { Workspace } from "../work.js";
 
-interface Props {
-  text: string;
-  onText: (text: string) => void;
-  validation: Validation;
-  /** The last one that was valid. */
-  topology: Topology | undefined;
+interface Props extends Workspace {
+  onFile: (file: File) => void;
+  fileFault: string | undefined;
+}
+
+function describe({ shards, placement, previous }: TopologyFile): string {
+  const replicas = shards.flatMap((shard) => shard.replicas ?? []).length;
+  const placed = `placed by ${placement?.kind ?? "modulo"}${previous ? ", moving" : ""}`;
+  return `${plural(shards.length, "shard")} and ${plural(replicas, "replica")}, ${placed}`;
 }
 
 /** The editor of today's topology. */
-export function TopologyCard({ text, onText, validation, topology }: Props): JSX.Element {
-  const { valid, problems } = validation;
-  const summary = topology?.router.summary;
+export function TopologyCard({ work, update, topology, onFile, fileFault }: Props): JSX.Element {
+  const text = work.topology;
+  const { valid, problems, warnings } = useMemo(() => validate(text), [text]);
   const [refusal, setRefusal] = useState<{ text: string; cause: string } | undefined>(undefined);
   function change(shards: readonly ShardEntry[]): void {
     try {
-      onText(withShards(topology!, shards));
+      update({ topology: withShards(topology!, shards) });
     } catch (error) {
       setRefusal({ text, cause: error instanceof InvalidTopologyError ? error.problems[0]!.cause : String(error) });
     }
   }
-  const hint =
-    summary &&
-    `${plural(summary.shards, "shard")} and ${plural(summary.read_nodes, "replica")}, placed by ${summary.placement.kind}` +
-      (summary.previous ? ", moving" : "");
-  const badge = (
-    <span class={`badge ${valid ? "even" : "skewed"}`}>{valid ? "Valid" : plural(problems.length, "problem")}</span>
+  const aside = (
+    <div class="actions">
+      <span class={`badge ${valid ? "even" : "skewed"}`}>{valid ? "Valid" : plural(problems.length, "problem")}</span>
+      <FileChoice label="Open file" class="button" onFile={onFile}>
+        Open file
+      </FileChoice>
+    </div>
   );
+  const hint = topology && (valid ? describe(topology.file) : "The faded figures are those of the last valid topology");
   return (
-    <Card
-      title="Topology"
-      hint={valid ? hint : topology && "The rest of the page shows the last valid topology"}
-      aside={badge}
-    >
-      <Editor label="Topology JSON" text={text} onText={onText} {...validation} />
+    <Card title="Topology" hint={hint} aside={aside}>
+      {fileFault && <Note tone="error">{fileFault}</Note>}
+      {work.isRedacted && (
+        <Note tone="warning">
+          User names and passwords are never stored or shared, so this copy lacks them. Open or paste your file again,
+          or{" "}
+          <button type="button" class="link" onClick={() => update({ isRedacted: false })}>
+            go on without them
+          </button>
+          .
+        </Note>
+      )}
+      <Editor
+        label="Topology JSON"
+        text={text}
+        onText={(topology) => update({ topology })}
+        problems={problems}
+        warnings={warnings}
+      />
       {topology && (
-        <ShardList shards={topology.file.shards} isDisabled={!valid || !!summary?.previous} onShards={change} />
+        <ShardList
+          shards={topology.file.shards}
+          newShard={() => sampleShard(topology.file.shards)}
+          isDisabled={!valid || !!topology.file.previous}
+          onShards={change}
+        />
       )}
       {refusal?.text === text && <Note tone="error">{refusal.cause}</Note>}
     </Card>

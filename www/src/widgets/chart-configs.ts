@@ -2,7 +2,7 @@
 import type { ChartConfiguration, ChartOptions, Plugin } from "chart.js";
 import type { SankeyDataPoint, SankeyScriptableContext } from "chartjs-chart-sankey";
 import type { Distribution, Movement, SweepPoint } from "shardwise/planning";
-import { brief, briefPercent, clip, finePercent, ratio, VERDICTS, whole } from "../format.js";
+import { brief, briefPercent, finePercent, labelsOf, ratio, VERDICTS, whole } from "../format.js";
 import { token } from "../theme.js";
 
 function barScales(
@@ -50,14 +50,16 @@ export function distributionChart({ shards, total, verdict }: Distribution): Cha
     `${whole(expected[index]!)} expected`,
   ];
   const data = shards.map(({ count }) => count);
+  const names = shards.map(({ name }) => name);
+  const labels = labelsOf(names);
   return {
     type: "bar",
     data: {
-      labels: shards.map(({ name }) => name),
+      labels: names,
       datasets: [{ data, backgroundColor: token(verdict), borderRadius: 4, maxBarThickness: 96 }],
     },
     options: {
-      scales: barScales((index) => clip(shards[index]!.name), brief, 1.05 * Math.max(...expected)),
+      scales: barScales((index) => labels[index]!, brief, 1.05 * Math.max(...expected)),
       interaction: { mode: "index", intersect: false },
       plugins: { tooltip: { callbacks: { label: ({ dataIndex }) => describe(dataIndex) } } },
     },
@@ -96,10 +98,13 @@ export function sweepChart(points: readonly SweepPoint[]): ChartConfiguration<"b
 /** Bands from each shard today, on the left, to each shard afterwards. */
 export function flowChart({ shards, transfers }: Movement): ChartConfiguration<"sankey"> {
   // Nodes go by side and position, so that no name can be mistaken for a key of the library's own objects.
-  const positions = new Map(shards.map(({ name }, position) => [name, position]));
-  const nodes = shards.flatMap(({ name }, position) =>
-    ["from", "to"].map((side) => ({ key: side + position, name, position })),
+  const names = shards.map(({ name }) => name);
+  const positions = new Map(names.map((name, position) => [name, position]));
+  const nodes = labelsOf(names).flatMap((label, position) =>
+    ["from", "to"].map((side) => ({ key: side + position, label, position })),
   );
+  const longLabels = labelsOf(names, 40);
+  const named = (name: string): string => longLabels[positions.get(name)!]!;
   const data = transfers.map(({ from, to, share }) => ({
     from: `from${positions.get(from)}`,
     to: `to${positions.get(to)}`,
@@ -110,11 +115,11 @@ export function flowChart({ shards, transfers }: Movement): ChartConfiguration<"
   const flowColor = ({ raw }: SankeyScriptableContext): string => (raw && stays(raw) ? stayColor : moveColor);
   function describe(index: number): string {
     const { from, to, share } = transfers[index]!;
-    return `${finePercent(share)} ${from === to ? `stay on ${clip(from, 40)}` : `move from ${clip(from, 40)} to ${clip(to, 40)}`}`;
+    return `${finePercent(share)} ${from === to ? `stay on ${named(from)}` : `move from ${named(from)} to ${named(to)}`}`;
   }
   const dataset = {
     data,
-    labels: Object.fromEntries(nodes.map(({ key, name }) => [key, clip(name)])),
+    labels: Object.fromEntries(nodes.map(({ key, label }) => [key, label])),
     priority: Object.fromEntries(nodes.map(({ key, position }) => [key, position])),
     colorFrom: token("node"),
     colorTo: token("node"),

@@ -1,26 +1,24 @@
-import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { json } from "@codemirror/lang-json";
 import { bracketMatching, HighlightStyle, indentOnInput, syntaxHighlighting } from "@codemirror/language";
-import { setDiagnostics, type Diagnostic } from "@codemirror/lint";
-import type { Text } from "@codemirror/state";
-import { EditorView, keymap, lineNumbers } from "@codemirror/view";
+import { setDiagnostics } from "@codemirror/lint";
+import { Text } from "@codemirror/state";
+import { EditorView } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
+import { findNodeAtLocation, findNodeAtOffset, parseTree, type Node } from "jsonc-parser";
 import type { JSX } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
-import type { Position, Problem, Validation } from "shardwise/planning";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import type { Position, Problem } from "shardwise/planning";
 import { plural } from "../format.js";
+import { TextBox } from "./text-box.js";
 
 const LISTED = 5;
 
-const look = [
+const jsonEditing = [
+  json(),
+  indentOnInput(),
+  bracketMatching(),
   EditorView.lineWrapping,
   EditorView.theme({
-    "&": { maxHeight: "21rem", fontSize: "var(--code-size)", color: "var(--text)" },
-    "&.cm-focused": { outline: "none" },
-    ".cm-scroller": { fontFamily: "var(--mono)", lineHeight: "1.7" },
-    ".cm-content": { padding: "8px 0" },
-    "&.cm-editor .cm-content": { caretColor: "var(--text)" },
-    "&.cm-editor .cm-gutters": { background: "var(--sunken)", color: "var(--muted)", border: "none" },
     ".cm-lintRange-error": { backgroundColor: "color-mix(in srgb, var(--skewed) 22%, transparent)" },
     "&.cm-editor .cm-tooltip": { background: "var(--card)", border: "1px solid var(--line)", borderRadius: "6px" },
   }),
@@ -33,17 +31,13 @@ const look = [
   ),
 ];
 
-/** A JSON file takes the place of the text. Any other file is left to the page, which reads it as ids. */
-const fileDrop = EditorView.domEventHandlers({
-  drop(event, view) {
-    const file = event.dataTransfer?.files[0];
-    if (file && /\.json$/i.test(file.name)) {
-      event.stopPropagation();
-      void file.text().then((insert) => view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert } }));
-    }
-    return file !== undefined;
-  },
-});
+/** A problem, and the text that it is about. */
+interface Mark {
+  readonly from: number;
+  readonly to: number;
+  readonly line: number;
+  readonly message: string;
+}
 
 /** The core counts characters, and the editor UTF-16 units. */
 function offset(doc: Text, { line, column }: Position): number {
@@ -51,77 +45,67 @@ function offset(doc: Text, { line, column }: Position): number {
   return from + [...text].slice(0, column - 1).join("").length;
 }
 
-function range(doc: Text, { line = 1, column = 1, end }: Problem): { from: number; to: number } {
-  return { from: offset(doc, { line, column }), to: offset(doc, end ?? { line, column }) };
+/** The value at a path such as `$.shards[1].primary`, or else the nearest one around it. */
+function nodeAt(root: Node, path: string): Node {
+  const steps = [...path.matchAll(/\.([^.[]+)|\[(\d+)\]/g)].map(([, name, index]) => name ?? Number(index));
+  return steps.reduce((node: Node, step) => findNodeAtLocation(node, [step]) ?? node, root);
 }
 
-interface Props extends Pick<Validation, "problems" | "warnings"> {
+/** A problem in text comes with its line, but a plan's has only its path. */
+function marksOf(text: string, problems: readonly Problem[]): Mark[] {
+  if (problems.length === 0) return [];
+  const doc = Text.of(text.split(/\r\n?|\n/));
+  const root = problems.some(({ path }) => path !== "$") ? parseTree(doc.toString()) : undefined;
+  return problems.map(({ path, cause, fix, line, column = 1, end }) => {
+    const start = line === undefined ? undefined : offset(doc, { line, column });
+    let node = root && (start === undefined ? nodeAt(root, path) : findNodeAtOffset(root, start));
+    if (cause.endsWith("is not a known field") && node?.parent?.type === "property") node = node.parent.children![0];
+    const from = node?.offset ?? start ?? 0;
+    const to = node ? from + node.length : end ? offset(doc, end) : from;
+    return { from, to, line: doc.lineAt(from).number, message: `${cause}; ${fix}` };
+  });
+}
+
+interface Props {
   label: string;
   text: string;
   onText: (text: string) => void;
+  problems: readonly Problem[];
+  /** Listed while there is no problem. */
+  warnings?: readonly Problem[];
 }
 
-/** A JSON editor that marks the core's problems in place, and lists them below. Tab leaves it. */
-export function Editor({ label, text, onText, problems, warnings }: Props): JSX.Element {
-  const host = useRef<HTMLDivElement>(null);
+/** A JSON editor that marks the core's problems in place, and lists them below. */
+export function Editor({ problems, warnings, ...box }: Props): JSX.Element {
   const view = useRef<EditorView>(null);
-  const latest = useRef({ text, onText });
-  latest.current = { text, onText };
-
+  const severity = problems.length > 0 ? "error" : "warning";
+  const marks = useMemo(
+    () => marksOf(box.text, severity === "error" ? problems : (warnings ?? [])),
+    [box.text, problems, warnings],
+  );
   useLayoutEffect(() => {
-    // In a shadow root the editor's styles are constructed sheets, so the policy need not allow inline ones.
-    const root = host.current!.attachShadow({ mode: "open" });
-    const report = EditorView.updateListener.of(({ docChanged, state }) => {
-      if (docChanged && !state.doc.eq(state.toText(latest.current.text))) latest.current.onText(state.doc.toString());
-    });
-    const editing = [
-      history(),
-      keymap.of([...defaultKeymap, ...historyKeymap]),
-      json(),
-      indentOnInput(),
-      bracketMatching(),
-      fileDrop,
-    ];
-    const extensions = [lineNumbers(), editing, look, report, EditorView.contentAttributes.of({ "aria-label": label })];
-    view.current = new EditorView({ doc: text, extensions, root, parent: root });
-    return () => view.current!.destroy();
-  }, []);
+    const errors = severity === "error" ? marks.map((mark) => ({ ...mark, severity }) as const) : [];
+    view.current!.dispatch(setDiagnostics(view.current!.state, errors));
+  }, [marks]);
 
-  useLayoutEffect(() => {
-    const editor = view.current!;
-    if (!editor.state.doc.eq(editor.state.toText(text))) {
-      editor.dispatch({ changes: { from: 0, to: editor.state.doc.length, insert: text } });
-    }
-    const mark = (problem: Problem): Diagnostic => {
-      return { ...range(editor.state.doc, problem), severity: "error", message: `${problem.cause}; ${problem.fix}` };
-    };
-    editor.dispatch(setDiagnostics(editor.state, problems.filter(({ line }) => line).map(mark)));
-  }, [text, problems]);
-
-  function select(problem: Problem): void {
-    const { from, to } = range(view.current!.state.doc, problem);
+  function select({ from, to }: Mark): void {
     view.current!.dispatch({ selection: { anchor: to, head: from }, scrollIntoView: true });
     view.current!.focus();
   }
 
-  const listed = problems.length > 0 ? problems : warnings;
   return (
     <>
-      <div class="editor" ref={host} />
-      <ul class="problems" aria-label={`Problems in ${label}`} aria-live="polite">
-        {listed.slice(0, LISTED).map((problem) => (
-          <li class={`note ${problems.length > 0 ? "error" : "warning"}`}>
-            {problem.line ? (
-              <button type="button" class="link" onClick={() => select(problem)}>
-                Line {problem.line}
-              </button>
-            ) : (
-              <code>{problem.path}</code>
-            )}
-            : {problem.cause}; {problem.fix}
+      <TextBox {...box} extensions={jsonEditing} viewRef={view} />
+      <ul class="problems" aria-label={`Problems in ${box.label}`} aria-live="polite">
+        {marks.slice(0, LISTED).map((mark) => (
+          <li class={`note ${severity}`}>
+            <button type="button" class="link" onClick={() => select(mark)}>
+              Line {mark.line}
+            </button>
+            : {mark.message}
           </li>
         ))}
-        {listed.length > LISTED && <li class="hint">and {plural(listed.length - LISTED, "other")}</li>}
+        {marks.length > LISTED && <li class="hint">and {plural(marks.length - LISTED, "other")}</li>}
       </ul>
     </>
   );

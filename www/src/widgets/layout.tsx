@@ -1,5 +1,5 @@
 import type { ComponentChildren, JSX } from "preact";
-import { useId } from "preact/hooks";
+import { useId, useLayoutEffect, useRef } from "preact/hooks";
 
 interface CardProps {
   title: string;
@@ -15,8 +15,14 @@ interface CardProps {
 /** A titled region of the page. */
 export function Card({ title, hint, aside, isBusy, children, ...rest }: CardProps): JSX.Element {
   const id = useId();
+  // When the focused control goes away, the keyboard keeps its place in the card.
+  const card = useRef<HTMLElement>(null);
+  const hadFocus = card.current?.contains(document.activeElement);
+  useLayoutEffect(() => {
+    if (hadFocus && document.activeElement === document.body) card.current!.focus({ preventScroll: true });
+  });
   return (
-    <section class={`card ${rest.class ?? ""}`} aria-labelledby={id} aria-busy={isBusy}>
+    <section ref={card} tabIndex={-1} class={`card ${rest.class ?? ""}`} aria-labelledby={id} aria-busy={isBusy}>
       <div class="card-head">
         <div>
           <h2 id={id}>{title}</h2>
@@ -26,6 +32,68 @@ export function Card({ title, hint, aside, isBusy, children, ...rest }: CardProp
       </div>
       {children}
     </section>
+  );
+}
+
+/** Figures that may be those of earlier input. If so they fade, and nothing in them can be used or exported. */
+export function Result({ isStale, children }: { isStale: boolean; children: ComponentChildren }): JSX.Element {
+  return (
+    <div class="result" inert={isStale}>
+      {children}
+    </div>
+  );
+}
+
+/** For a button that a click replaces with another, which the second half of a double click would press. */
+export const firstClick =
+  (act: () => void) =>
+  ({ detail }: MouseEvent): void =>
+    detail > 1 ? undefined : act();
+
+interface FileChoiceProps {
+  label: string;
+  class: string;
+  onFile: (file: File) => void;
+  children: ComponentChildren;
+}
+
+/** Opens the system's choice of file. */
+export function FileChoice({ label, onFile, children, ...rest }: FileChoiceProps): JSX.Element {
+  function choose(input: HTMLInputElement): void {
+    if (input.files?.[0]) onFile(input.files[0]);
+    // Otherwise choosing the same file again, once it has been mended, would be no change.
+    input.value = "";
+  }
+  return (
+    <label class={`file-choice ${rest.class}`}>
+      <input type="file" aria-label={label} onChange={(event) => choose(event.currentTarget)} />
+      {children}
+    </label>
+  );
+}
+
+interface TextFieldProps {
+  label: string;
+  value: string;
+  placeholder?: string;
+  maxLength?: number;
+  onText: (text: string) => void;
+}
+
+/** A line of literal text, which the browser neither corrects nor remembers. */
+export function TextField({ label, onText, ...input }: TextFieldProps): JSX.Element {
+  return (
+    <label class="field">
+      {label}
+      <input
+        {...input}
+        class="mono"
+        spellcheck={false}
+        autocapitalize="off"
+        autocomplete="off"
+        onInput={(event) => onText(event.currentTarget.value)}
+      />
+    </label>
   );
 }
 
