@@ -1,4 +1,4 @@
-// Publishes a topology to the Worker, but only one that the Redis servers' placement record agrees with.
+// Deploys the Worker. Unless it follows a proxy, it gets a topology, but only one that the Redis servers agree with.
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -63,19 +63,27 @@ const where = ["--config", config, ...(env ? ["--env", env] : [])];
 const deploy = ["deploy", ...where, ...(options["dry-run"] ? ["--dry-run"] : [])];
 const leavesCode = options["topology-only"] || local;
 const settings = readConfig({ config, env }, { hideWarnings: true });
-const usesKv = settings.kv_namespaces.some(({ binding }) => binding === "TOPOLOGY_KV");
+const kv = settings.kv_namespaces.find(({ binding }) => binding === "TOPOLOGY_KV");
 
-if (leavesCode && !usesKv) fail(`--topology-only and --local need a TOPOLOGY_KV namespace in ${config}.`, 2);
-if (usesKv && "TOPOLOGY" in settings.vars) fail(`${config} has both TOPOLOGY and TOPOLOGY_KV. Remove one of them.`);
+if (settings.vars.TOPOLOGY_URL) {
+  if (options.topology || leavesCode) fail(`${config} sets TOPOLOGY_URL, so there is no topology to publish.`, 2);
+  run("wrangler", ...deploy);
+  process.exit();
+}
+if (leavesCode && !kv) fail(`--topology-only and --local need a TOPOLOGY_KV namespace in ${config}.`, 2);
+if (kv && "TOPOLOGY" in settings.vars) fail(`${config} has both TOPOLOGY and TOPOLOGY_KV. Remove one of them.`);
 
 const topology = checkedTopology(options.topology);
 const bytes = Buffer.byteLength(topology);
-if (usesKv) {
+if (kv) {
+  // `wrangler dev` reads the preview namespace if there is one, and a deployed Worker never does.
+  const namespace = [local ? "--local" : "--remote", `--preview=${Boolean(local && kv.preview_id)}`];
   if (options["dry-run"]) console.log(`--dry-run: ${bytes} bytes would go to the key "topology" in TOPOLOGY_KV.`);
-  else putInKv(topology, [...where, local ? "--local" : "--remote"]);
+  else putInKv(topology, [...where, ...namespace]);
   if (!leavesCode) run("wrangler", ...deploy);
 } else if (bytes > VARIABLE_BYTES) {
   fail(`The topology is ${bytes} bytes, and a variable holds ${VARIABLE_BYTES}. Bind TOPOLOGY_KV in ${config}.`);
 } else {
   run("wrangler", ...deploy, "--var", `TOPOLOGY:${topology}`);
+  console.error("The topology is part of this version, so a rollback also rolls it back. TOPOLOGY_URL avoids that.");
 }

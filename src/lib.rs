@@ -39,7 +39,7 @@ pub mod spring;
 
 pub use hash::{hash, hash_utf8, hash_utf16};
 pub use placement::Placement;
-pub use route::{Endpoints, Route, RouteWriter, Summary};
+pub use route::{Endpoints, Fields, Route, RouteWriter, Summary};
 pub use topology::{InvalidTopology, Shard, Topology};
 
 /// Runs the manual's Rust example as a test.

@@ -51,6 +51,24 @@ impl Shard {
     }
 }
 
+/// Fields that an interface adds to route objects, rendered once. See [`RouteWriter::write_with`].
+#[derive(Debug, Clone, Default)]
+pub struct Fields(Vec<u8>);
+
+impl Fields {
+    /// Adds a field.
+    ///
+    /// # Panics
+    /// If the value cannot be written as JSON.
+    pub fn with(mut self, name: &str, value: &(impl Serialize + ?Sized)) -> Self {
+        self.0.push(b',');
+        serde_json::to_writer(&mut self.0, name).expect("a vector takes every write");
+        self.0.push(b':');
+        serde_json::to_writer(&mut self.0, value).expect("the value is plain data");
+        self
+    }
+}
+
 /// Writes route objects as JSON, rendering each shard's part once.
 ///
 /// An id that stays put gives `{"id", "hash", …}` with the fields of [`Endpoints`]. One that is moving gives
@@ -74,6 +92,18 @@ impl RouteWriter {
     /// Appends the route object of `id`, whose route comes from the same topology.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, id: &str, route: &Route<'_>) {
+        self.write_with(out, id, route, []);
+    }
+
+    /// The same, with more fields at the end of the object.
+    #[inline]
+    pub fn write_with<'more>(
+        &self,
+        out: &mut Vec<u8>,
+        id: &str,
+        route: &Route<'_>,
+        more: impl IntoIterator<Item = &'more Fields>,
+    ) {
         out.extend_from_slice(b"{\"id\":");
         // Looking at every byte, with no early exit, lets the compiler take many at a time.
         if id.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
@@ -98,6 +128,9 @@ impl RouteWriter {
                 }
             }
         }
+        for Fields(fields) in more {
+            out.extend_from_slice(fields);
+        }
         out.push(b'}');
     }
 }
@@ -107,6 +140,12 @@ impl RouteWriter {
 pub struct Summary<'topology> {
     /// [`Topology::fingerprint`].
     pub fingerprint: String,
+    /// The deployment that the file names, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<&'topology str>,
+    /// The file's epoch, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u32>,
     /// The number of shards that own ids.
     pub shards: usize,
     /// The number of replicas listed for them.
@@ -126,6 +165,8 @@ impl Topology {
     pub fn summary(&self) -> Summary<'_> {
         Summary {
             fingerprint: self.fingerprint(),
+            deployment: self.file().deployment.as_deref(),
+            epoch: self.file().epoch,
             shards: self.shards().len(),
             read_nodes: self.shards().iter().map(|shard| shard.endpoints().replicas.len()).sum(),
             write_nodes: self.shards().len(),

@@ -31,6 +31,10 @@ export interface Placement {
 export interface Summary {
   /** Sixteen hex digits that change whenever any route does. */
   readonly fingerprint: string;
+  /** The deployment that the file names, if it does. */
+  readonly deployment?: string;
+  /** The file's epoch, if it has one. Within one deployment, a newer topology has a higher epoch. */
+  readonly epoch?: number;
   /** The number of shards that own ids. */
   readonly shards: number;
   /** The number of replicas listed for them. */

@@ -17,6 +17,7 @@ function save(name, value) {
   return join(folder, name);
 }
 
+const WORKER = { name: "shardwise", main: resolve("worker/build/index.js"), compatibility_date: "2026-09-01" };
 const reordered = { ...shards.topology, shards: shards.topology.shards.toReversed() };
 const reorderedFile = save("reordered.json", reordered);
 
@@ -33,16 +34,33 @@ test("one too large for a variable is refused with the way out", async () => {
 });
 
 test("with a namespace bound it goes to KV, where an edited shard list does not replace it", async () => {
-  const config = save("wrangler.json", {
-    name: "shardwise",
-    main: resolve("worker/build/index.js"),
-    compatibility_date: "2026-09-01",
-    kv_namespaces: [{ binding: "TOPOLOGY_KV", id: "local" }],
-  });
+  const config = save("wrangler.json", { ...WORKER, kv_namespaces: [{ binding: "TOPOLOGY_KV", id: "local" }] });
   await deploy("--config", config, "--local", "--topology", shards.file);
   await assert.rejects(deploy("--config", config, "--local", "--topology", reorderedFile), { code: 1 });
   const stored = await run("wrangler", ["kv", "key", "get", "topology", "--binding", "TOPOLOGY_KV", "--local", "--config", config]);
   assert.deepEqual(new Router(stored).summary, new Router(shards.topology).summary);
+});
+
+test("with a preview namespace, local work goes to it and a publication does not", async () => {
+  const config = save("preview.json", { ...WORKER, kv_namespaces: [{ binding: "TOPOLOGY_KV", id: "live", preview_id: "preview" }] });
+  const keysIn = async (id) => JSON.parse(await run("wrangler", ["kv", "key", "list", "--namespace-id", id, "--local", "--config", config]));
+  await deploy("--config", config, "--local", "--topology", shards.file);
+  assert.deepEqual(await Promise.all(["live", "preview"].map(keysIn)), [[], [{ name: "topology" }]]);
+
+  // The real wrangler, with its local store standing in for Cloudflare's.
+  const script = `#!/bin/bash\nexec ${resolve("node_modules/.bin/wrangler")} "\${@/--remote/--local}"\n`;
+  writeFileSync(join(folder, "wrangler"), script, { mode: 0o755 });
+  const env = { ...process.env, PATH: `${folder}:${process.env.PATH}` };
+  await run(process.execPath, ["scripts/deploy.mjs", "--config", config, "--topology-only", "--topology", shards.file], { env });
+  assert.deepEqual(await keysIn("live"), [{ name: "topology" }]);
+});
+
+test("a Worker that follows a proxy is deployed with no topology", async () => {
+  const config = save("following.json", { ...WORKER, vars: { TOPOLOGY_URL: "http://127.0.0.1:6381/v1/topology" } });
+  const output = await deploy("--config", config, "--dry-run");
+  assert.match(output, /env\.TOPOLOGY_URL /);
+  assert.doesNotMatch(output, /env\.TOPOLOGY /);
+  await assert.rejects(deploy("--config", config, "--dry-run", "--topology", shards.file), { code: 2, stderr: /TOPOLOGY_URL/ });
 });
 
 test("doctor holds what a Worker serves against the servers", async (t) => {

@@ -151,7 +151,7 @@ test("no credential leaves", async (t) => {
 
 test("with no valid topology it answers 503, and only a caller with the token learns the details", async (t) => {
   const cases = [
-    [{}, {}, /neither TOPOLOGY nor TOPOLOGY_KV/],
+    [{}, {}, /none of TOPOLOGY_URL, TOPOLOGY and TOPOLOGY_KV/],
     [{ TOPOLOGY: { shards: [{ name: "a", primery: "127.0.0.1" }] } }, {}, /did you mean "primary"/],
     [{ TOPOLOGY: TWO }, { kvNamespaces: ["TOPOLOGY_KV"] }, /both/],
     [{ TOPOLOGY_KV: "text" }, {}, /TOPOLOGY_KV is wrong|KV could not be read/],

@@ -1,7 +1,7 @@
 //! Who may call `/v1/*`, and from which web pages.
 
+use crate::bindings::Bindings;
 use crate::failure::{Code, Failure};
-use crate::isolate::Bindings;
 use subtle::ConstantTimeEq;
 use worker::web_sys::Request;
 
@@ -18,9 +18,7 @@ enum Gate {
 
 impl Access {
     pub fn new(env: &Bindings) -> Self {
-        // A secret piped from a file ends in a newline, which no header can carry.
-        let token = env.text("API_TOKEN").map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        let gate = match token {
+        let gate = match env.secret("API_TOKEN") {
             Some(token) => Gate::Token(token),
             None if env.text("PUBLIC_ACCESS").is_some_and(|flag| flag.eq_ignore_ascii_case("true")) => Gate::Public,
             None => Gate::Closed,

@@ -11,6 +11,8 @@ use std::rc::Rc;
 use wasm_bindgen::JsValue;
 use worker::web_sys::Request;
 
+const EXPOSED_HEADERS: &str = "shardwise-fingerprint, shardwise-epoch, shardwise-problem";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation {
     Route,
@@ -81,7 +83,9 @@ impl Call {
 
     pub async fn fetch_and_answer(&self, operation: Operation) -> Result<Reply, Failure> {
         let body = if operation == Operation::RouteBatch { batch::read(&self.request).await? } else { Vec::new() };
-        self.isolate.source.refresh().await;
+        if !self.isolate.source.is_ready() {
+            self.isolate.source.read().await;
+        }
         self.answer(operation, &body)
     }
 
@@ -132,10 +136,11 @@ impl Call {
             204 | 405 => vec![("allow", self.methods())],
             _ => Vec::new(),
         };
+        extra.extend(self.isolate.source.fault().map(|fault| ("shardwise-problem", fault.brief)));
         let origin = self.isolate.access.allowed_origin(&self.request);
         if let Some(origin) = &origin {
             extra.push(("access-control-allow-origin", origin));
-            extra.push(("access-control-expose-headers", "shardwise-fingerprint"));
+            extra.push(("access-control-expose-headers", EXPOSED_HEADERS));
             extra.push(("vary", "origin"));
             if reply.status == 204 {
                 extra.push(("access-control-allow-methods", self.methods()));
@@ -144,6 +149,6 @@ impl Call {
             }
         }
         let routes = self.isolate.source.routes();
-        self.isolate.replies.response(&reply, routes.as_ref().map(|routes| routes.fingerprint.as_str()), &extra)
+        reply.response(routes.as_ref().map(|routes| &routes.stamp), &extra)
     }
 }

@@ -1,4 +1,4 @@
-//! Why a request gets no route.
+//! Why a request gets no route, and why a topology is not served.
 
 use serde::Serialize;
 
@@ -38,5 +38,20 @@ impl Failure {
             Code::TooLarge => 413,
             Code::NoToken | Code::NoTopology => 503,
         }
+    }
+}
+
+/// Why the latest topology is not the one being served.
+#[derive(Clone)]
+pub struct Fault {
+    /// Names no server, so anyone may read it.
+    pub brief: &'static str,
+    /// The same, with the details.
+    pub full: String,
+}
+
+impl Fault {
+    pub fn new(brief: &'static str, detail: &str) -> Self {
+        Self { brief, full: format!("{brief}: {detail}") }
     }
 }

@@ -1,7 +1,6 @@
 //! Turns a reply into a `Response`, with the headers that every one carries.
 
 use serde::Serialize;
-use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 use worker::js_sys::{Object, Reflect};
 use worker::web_sys::ResponseInit;
@@ -25,31 +24,38 @@ impl Reply {
     pub fn json(status: u16, value: &impl Serialize) -> Self {
         Self { status, body: serde_json::to_vec(value).expect("the value is plain data") }
     }
-}
 
-/// Keeps the options of a plain 200 for the current fingerprint, since nearly every reply is one.
-#[derive(Default)]
-pub struct Replies(RefCell<Option<(String, ResponseInit)>>);
-
-impl Replies {
-    pub fn response(&self, reply: &Reply, fingerprint: Option<&str>, extra: &[(&str, &str)]) -> JsValue {
-        let body = Some(&reply.body[..]).filter(|body| !body.is_empty());
-        let Some(fingerprint) = fingerprint.filter(|_| reply.status == 200 && extra.is_empty()) else {
-            return Response::new(body, &options(reply.status, fingerprint, extra)).into();
-        };
-        let mut kept = self.0.borrow_mut();
-        kept.take_if(|(kept_for, _)| kept_for != fingerprint);
-        let (_, options) = kept.get_or_insert_with(|| (fingerprint.to_owned(), options(200, Some(fingerprint), &[])));
-        Response::new(body, options).into()
+    pub fn response(&self, stamp: Option<&Stamp>, extra: &[(&str, &str)]) -> JsValue {
+        let body = Some(&self.body[..]).filter(|body| !body.is_empty());
+        match stamp {
+            Some(stamp) if self.status == 200 && extra.is_empty() => Response::new(body, &stamp.plain),
+            _ => Response::new(body, &options(self.status, stamp.map_or(&[], |stamp| &stamp.headers), extra)),
+        }
+        .into()
     }
 }
 
-fn options(status: u16, fingerprint: Option<&str>, extra: &[(&str, &str)]) -> ResponseInit {
+/// The headers that say which topology a reply came from.
+pub struct Stamp {
+    headers: Vec<(&'static str, String)>,
+    /// The options of a plain 200, which nearly every reply is.
+    plain: ResponseInit,
+}
+
+impl Stamp {
+    pub fn new(fingerprint: &str, epoch: Option<u32>) -> Self {
+        let mut headers = vec![("shardwise-fingerprint", fingerprint.to_owned())];
+        headers.extend(epoch.map(|epoch| ("shardwise-epoch", epoch.to_string())));
+        Self { plain: options(200, &headers, &[]), headers }
+    }
+}
+
+fn options(status: u16, stamp: &[(&str, String)], extra: &[(&str, &str)]) -> ResponseInit {
     const ALWAYS: [(&str, &str); 3] =
         [("content-type", "application/json"), ("cache-control", "no-store"), ("x-content-type-options", "nosniff")];
-    let fingerprint = fingerprint.map(|fingerprint| ("shardwise-fingerprint", fingerprint));
+    let stamp = stamp.iter().map(|(name, value)| (*name, value.as_str()));
     let headers = Object::new();
-    for &(name, value) in ALWAYS.iter().chain(&fingerprint).chain(extra) {
+    for (name, value) in ALWAYS.into_iter().chain(stamp).chain(extra.iter().copied()) {
         Reflect::set(&headers, &name.into(), &value.into()).expect("a new object takes any property");
     }
     let options = ResponseInit::new();
