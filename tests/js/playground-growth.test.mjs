@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { plan } from "../../pkg/planning.js";
 import { startPlayground } from "./playground.mjs";
-import { pair, SENTINEL, SLOTS, THREE, TWO } from "./support.mjs";
+import { pair, seeded, SENTINEL, SLOTS, THREE, TWO } from "./support.mjs";
 
 const { open } = await startPlayground();
 const DOWNLOAD = "Download topology.json";
@@ -53,6 +53,42 @@ test("an edit follows the topology when that is pasted or corrected", async (t) 
     ...corrected,
     shards: [{ ...withLogin("second"), weight: 2 }, server("c", 3), server("e", 5)],
   });
+});
+
+test("after any run of edits to either card, the download is the topology with the edits to Growth", async (t) => {
+  const { page, region, button, settled, write, reload, edited } = await open(t);
+  const random = seeded(16);
+  const wanted = { today: [1, 2, 3].map((n) => server(`old-${n}`, n)), added: [], retired: new Set() };
+  const staying = () => wanted.today.filter(({ name }) => !wanted.retired.has(name));
+  const file = () => ({ keys: ["cart:<id>"], shards: wanted.today });
+  async function nameServer(host) {
+    const field = page.getByLabel(/^Primary of/).last();
+    await field.fill(server("", host).primary);
+    wanted.added.push(server(await field.evaluate((it) => it.labels[0].textContent.split(" ").at(-1)), host));
+  }
+  const steps = [
+    (host) =>
+      button("Add shard", region("Growth"))
+        .click()
+        .then(() => nameServer(host)),
+    async () => {
+      const shard = staying()[random(staying().length)];
+      if (!shard) return;
+      await button(`Remove shard ${shard.name}`, region("Growth")).click();
+      wanted.retired.add(shard.name);
+    },
+    (host) => (wanted.today.splice(random(2), 0, server(`other-${host}-x`, host)), write(file())),
+    (host) => (wanted.today[random(wanted.today.length)].timeout_ms = host) && write(file()),
+    () => wanted.today.length > 1 && (wanted.today.splice(random(wanted.today.length), 1), write(file())),
+    reload,
+  ];
+  await write(file());
+  await nameServer(9);
+  for (let step = 10; step < 28; step++) {
+    await steps[random(steps.length)](step);
+    await settled();
+    if (step % 3 === 0) assert.deepEqual(await edited(), { ...file(), shards: [...staying(), ...wanted.added] });
+  }
 });
 
 test("an edit that was half typed follows the topology once it is whole", async (t) => {

@@ -13,6 +13,8 @@ test("problems are marked in place, and the buttons keep a topology valid", asyn
   await shows("Topology", /last valid topology.*Line 2/);
   assert.equal(await marked(page), '"127.0.0.1:99999"');
   assert.ok(await button("Add shard", region("Topology")).isDisabled());
+  await write(`{"shards": [${"[".repeat(50_000)}${"]".repeat(50_000)}]}`);
+  await shows("Topology", "a list is not allowed here");
   await write("");
   await shows("Topology", "1 problem");
 

@@ -1,5 +1,5 @@
 // What the core makes of a draft: its plan, and the edited file for `shardwise migrate`.
-import { InvalidTopologyError, plan, PlanError, validate } from "shardwise/planning";
+import { InvalidTopologyError, plan, validate } from "shardwise/planning";
 import type { Plan, Problem, ShardEntry, TopologyFile } from "shardwise/planning";
 import { listedIn } from "./draft.js";
 import { isBlank, serverField, withoutSlots } from "./shards.js";
@@ -27,8 +27,7 @@ export function planChange(today: Topology, text: string): Change {
     return { listed, problems: [], plan: plan(today.text, next, { rebalance: true }) };
   } catch (error) {
     if (error instanceof InvalidTopologyError) return { listed, problems: error.problems };
-    if (error instanceof PlanError) return { listed, problems: [], refusal: error.message };
-    throw error;
+    return { listed, problems: [], refusal: (error as Error).message };
   }
 }
 

@@ -20,7 +20,7 @@ export const topologyIn = (text: string): Topology | undefined =>
   validate(text).valid ? { text, file: JSON.parse(text.trim()) as TopologyFile } : undefined;
 
 /** Whether text is meant as a topology, valid or not. Read as ids, its passwords would be quoted in warnings. */
-export const looksLikeTopology = (text: string): boolean => /"shards?"\s*:|^\s*\{\s*$/im.test(text.slice(0, 65_536));
+export const looksLikeTopology = (text: string): boolean => /"shards?"\s*:/i.test(text.slice(0, 65_536));
 
 /** The text of a topology with other shards. Under slots the core shares the table out again. */
 export function withShards({ text, file }: Topology, shards: readonly ShardEntry[]): string {

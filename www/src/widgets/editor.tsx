@@ -45,6 +45,15 @@ function offset(doc: Text, { line, column }: Position): number {
   return from + [...text].slice(0, column - 1).join("").length;
 }
 
+/** The parser runs out of stack on nesting that the core reads without harm. */
+function treeOf(doc: Text): Node | undefined {
+  try {
+    return parseTree(doc.toString());
+  } catch {
+    return undefined;
+  }
+}
+
 /** The value at a path such as `$.shards[1].primary`, or else the nearest one around it. */
 function nodeAt(root: Node, path: string): Node {
   const steps = [...path.matchAll(/\.([^.[]+)|\[(\d+)\]/g)].map(([, name, index]) => name ?? Number(index));
@@ -55,7 +64,7 @@ function nodeAt(root: Node, path: string): Node {
 function marksOf(text: string, problems: readonly Problem[]): Mark[] {
   if (problems.length === 0) return [];
   const doc = Text.of(text.split(/\r\n?|\n/));
-  const root = problems.some(({ path }) => path !== "$") ? parseTree(doc.toString()) : undefined;
+  const root = problems.some(({ path }) => path !== "$") ? treeOf(doc) : undefined;
   return problems.map(({ path, cause, fix, line, column = 1, end }) => {
     const start = line === undefined ? undefined : offset(doc, { line, column });
     let node = root && (start === undefined ? nodeAt(root, path) : findNodeAtOffset(root, start));
