@@ -36,7 +36,7 @@ pub struct Balance {
     pub emptiest_over_expected: f64,
     /// Pearson's statistic.
     pub chi_square: f64,
-    /// The value of it that chance exceeds about once in a thousand samples.
+    /// The value of it that chance exceeds about once in a thousand samples, or in a thousand sweeps.
     pub chi_square_limit: f64,
     /// The number of ids from which the verdict is never [`Verdict::TooFew`].
     pub ids_needed: u64,
@@ -47,6 +47,16 @@ pub struct Balance {
 impl Balance {
     /// Holds each shard's count against its expected share. The shares add up to 1.
     pub fn new(counts: &[u64], shares: &[f64]) -> Self {
+        Self::beyond(RARE_DEVIATE, counts, shares)
+    }
+
+    /// The same for one of several tests. Each is stricter, so that chance fails any of them as rarely as a lone test.
+    pub(super) fn among(tests: u32, counts: &[u64], shares: &[f64]) -> Self {
+        // Bonferroni's correction. The normal tail beyond this deviate is at most the usual one over `tests`.
+        Self::beyond((RARE_DEVIATE * RARE_DEVIATE + 2.0 * f64::from(tests).ln()).sqrt(), counts, shares)
+    }
+
+    fn beyond(deviate: f64, counts: &[u64], shares: &[f64]) -> Self {
         let total = counts.iter().sum::<u64>() as f64;
         let (mut chi_square, mut shards, mut smallest_share) = (0.0, 0.0, 1.0f64);
         let (mut largest, mut fullest, mut emptiest) = (0, 0.0f64, 1.0f64);
@@ -59,7 +69,7 @@ impl Balance {
         }
         let valid_from = (VALID_COUNT / smallest_share).round();
         let ids_needed = valid_from.max(TELLING_COUNT * shards);
-        let chi_square_limit = chi_square_limit(shards - 1.0);
+        let chi_square_limit = chi_square_limit(shards - 1.0, deviate);
         let verdict = if total >= valid_from && chi_square > chi_square_limit {
             if (fullest - 1.0).max(1.0 - emptiest) <= SLIGHT_SKEW { Verdict::SlightlySkewed } else { Verdict::Skewed }
         } else if total < ids_needed {
@@ -97,12 +107,12 @@ impl Balance {
 }
 
 /// Wilson and Hilferty's approximation, which needs no gamma function.
-fn chi_square_limit(freedom: f64) -> f64 {
+fn chi_square_limit(freedom: f64, deviate: f64) -> f64 {
     if freedom < 1.0 {
         return 0.0;
     }
     let variance = 2.0 / (9.0 * freedom);
-    let root = 1.0 - variance + RARE_DEVIATE * variance.sqrt();
+    let root = 1.0 - variance + deviate * variance.sqrt();
     freedom * root * root * root
 }
 

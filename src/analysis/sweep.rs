@@ -66,7 +66,8 @@ impl Sweep {
             for remainders in table.expect("every count divides a table").chunks(counts.len()) {
                 counts.iter_mut().zip(remainders).for_each(|(count, more)| *count += more);
             }
-            SweepPoint { shards, balance: Balance::new(&counts, &vec![1.0 / f64::from(shards); counts.len()]) }
+            let shares = vec![1.0 / f64::from(shards); counts.len()];
+            SweepPoint { shards, balance: Balance::among(self.max_shards - 1, &counts, &shares) }
         };
         (2..=self.max_shards).map(point).collect()
     }

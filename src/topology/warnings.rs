@@ -1,9 +1,12 @@
 //! What is valid, but probably not what the operator wants.
 
 use super::{Problem, Topology};
+use crate::analysis::{Balance, Verdict};
 use crate::placement::Kind;
 
 const SAMPLE: u32 = 10_000;
+/// Skew is worth a warning once the fullest shard holds this many times the mean.
+const NOTABLE: f64 = 1.2;
 
 impl Topology {
     /// Warnings about this topology. They take a sample of ids, so parsing does not work them out.
@@ -22,15 +25,13 @@ impl Topology {
         if self.placement.kind() != Kind::Modulo {
             return None;
         }
-        let mut counts = vec![0u32; self.shards().len()];
+        let mut counts = vec![0; self.shards().len()];
         for id in 0..SAMPLE {
             counts[self.placement.index(crate::hash(itoa::Buffer::new().format(id)))] += 1;
         }
-        let fullest = f64::from(counts.iter().copied().max()?);
-        let mean = f64::from(SAMPLE) / counts.len() as f64;
-        let by_chance = 5.0 * mean.sqrt();
-        (fullest > mean * 1.2 && fullest > mean + by_chance).then(|| {
-            let tenths = (10.0 * fullest / mean).round() as u32;
+        let Balance { verdict, fullest_over_mean, .. } = Balance::new(&counts, &self.placement.shares());
+        (verdict == Verdict::Skewed && fullest_over_mean > NOTABLE).then(|| {
+            let tenths = (10.0 * fullest_over_mean).round() as u32;
             let cause = format!(
                 "BKDR spreads ids badly over {} shards: of the ids 0 to 9999, the fullest holds {}.{} times the mean",
                 counts.len(),

@@ -72,7 +72,10 @@ fn a_sweep_equals_counting_at_each_shard_count() {
         for point in points {
             let mut counts = vec![0; point.shards as usize];
             hashes.iter().for_each(|hash| counts[(hash % point.shards) as usize] += 1);
-            assert_eq!(point.balance, Balance::new(&counts, &vec![1.0 / counts.len() as f64; counts.len()]));
+            let alone = Balance::new(&counts, &vec![1.0 / counts.len() as f64; counts.len()]);
+            let (chi_square_limit, verdict) = (alone.chi_square_limit, alone.verdict);
+            assert_eq!(Balance { chi_square_limit, verdict, ..point.balance }, alone);
+            assert!(point.balance.chi_square_limit >= chi_square_limit);
         }
     }
 }
@@ -112,4 +115,15 @@ fn generated_ids_have_their_shapes() {
         assert!(uuid.chars().all(|c| "0123456789abcdef-".contains(c)), "{uuid}");
         assert!(&uuid[14..15] == "4" && "89ab".contains(&uuid[19..20]), "{uuid}");
     }
+}
+
+#[test]
+fn a_sweep_of_random_ids_seldom_names_any_shard_count() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let is_false_alarm = |_: &u32| {
+        let mut sweep = Sweep::new(64);
+        (0..1000).for_each(|_| sweep.add(rng.u32(..1 << 31)));
+        sweep.points().iter().any(|point| matches!(point.balance.verdict, Verdict::Skewed | Verdict::SlightlySkewed))
+    };
+    assert!((0..300).filter(is_false_alarm).count() <= 2);
 }
