@@ -48,6 +48,23 @@ pub enum PlacementError {
     Gap(SlotRanges),
 }
 
+/// The steps from a hash to its slot. Under `modulo` each shard is one row of one slot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+pub struct Arithmetic {
+    /// The id's hash.
+    pub hash: u32,
+    /// What it is divided by.
+    pub base: u32,
+    /// The remainder.
+    pub row: u32,
+    /// The number of slots in a row.
+    pub row_length: u32,
+    /// The second mix of the hash, which picks the slot within the row.
+    pub mix: u32,
+    /// The result.
+    pub slot: u32,
+}
+
 /// Named shards and the hashes that each owns. Every hash has exactly one owner.
 #[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(into = "stored::Stored", try_from = "stored::Stored")]
@@ -143,6 +160,12 @@ impl Placement {
         row * self.row_length + ((u64::from(fmix32(hash)) * u64::from(self.row_length)) >> 32) as u32
     }
 
+    /// The steps from a hash to its slot, for showing them.
+    pub fn arithmetic(&self, hash: u32) -> Arithmetic {
+        let (base, row_length, slot) = (self.base, self.row_length, self.slot(hash));
+        Arithmetic { hash, base, row: slot / row_length, row_length, mix: fmix32(hash), slot }
+    }
+
     /// Whether this is `modulo` or `slots`.
     pub fn kind(&self) -> Kind {
         self.kind
@@ -209,7 +232,7 @@ fn checked_count(names: &[String]) -> Result<u16, PlacementError> {
 
 /// MurmurHash3's 32-bit finaliser, which picks the slot within a row.
 #[inline(always)]
-pub fn fmix32(mut hash: u32) -> u32 {
+pub(crate) fn fmix32(mut hash: u32) -> u32 {
     hash = (hash ^ hash >> 16).wrapping_mul(0x85EB_CA6B);
     hash = (hash ^ hash >> 13).wrapping_mul(0xC2B2_AE35);
     hash ^ hash >> 16
