@@ -23,6 +23,7 @@ pub use generator::{Generator, IdKind, UnknownIdKind};
 pub use sweep::{MAX_SWEEP, Sweep, SweepPoint};
 
 use crate::Placement;
+use crate::ids::is_padded;
 use serde::Serialize;
 
 const MAX_EXAMPLES: usize = 5;
@@ -105,34 +106,11 @@ impl PaddedIds {
     /// Counts an id, given as UTF-8, if it is one of these.
     #[inline(always)]
     pub fn add(&mut self, id: &[u8]) {
-        // As signed bytes, all white space and everything beyond ASCII is at most a space.
-        if let (Some(&first), Some(&last)) = (id.first(), id.last())
-            && (first as i8).min(last as i8) <= b' ' as i8
-        {
-            self.check(id);
-        }
-    }
-
-    fn check(&mut self, id: &[u8]) {
-        let is_space_of = |length: usize| is_space(&id[..length]) || is_space(&id[id.len() - length..]);
-        if (1..=3).any(|length| length <= id.len() && is_space_of(length)) {
+        if is_padded(id) {
             self.count += 1;
             if self.examples.len() < MAX_EXAMPLES {
                 self.examples.push(String::from_utf8_lossy(id).into_owned());
             }
         }
     }
-}
-
-/// Whether this is the UTF-8 of an ASCII, no-break, typographic, zero-width or ideographic space, or a byte order mark.
-#[inline(always)]
-fn is_space(character: &[u8]) -> bool {
-    matches!(
-        character,
-        [b'\t'..=b'\r' | b' ']
-            | [0xC2, 0xA0]
-            | [0xE2, 0x80, 0x80..=0x8B | 0xAF]
-            | [0xE3, 0x80, 0x80]
-            | [0xEF, 0xBB, 0xBF]
-    )
 }

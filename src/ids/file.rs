@@ -1,105 +1,40 @@
 //! A file of ids, whether lines or CSV.
 
-use super::records::{MAX_COLUMNS, MAX_ROW_BYTES, Records, Row};
-use super::survey::{Location, Survey};
-use super::{IdLines, LineError, checked_hash};
-use std::fmt;
+use super::column::Location;
+use super::layout::Settled;
+use super::records::{Records, Row};
+use super::screen::{Rules, Screen};
+use super::{Doubt, FileError, IdLines, Layout, LineError, Warning, checked_hash};
+use crate::text::Decoder;
 
 /// How much of a file is read before its layout is settled.
 const HEAD_BYTES: usize = 128 * 1024;
+const LINE_DIVIDERS: &[char] = &[' ', '\t', ',', ';', '|'];
 
-/// How a file holds its ids.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Layout {
-    /// Each whole line is an id, and is given as soon as it ends.
-    Lines,
-    /// The same, but a file that is plainly CSV is refused with [`FileError::ColumnNeeded`].
-    LinesUnlessCsv,
-    /// Cells separated by commas, semicolons or tabs, perhaps below a title.
-    Csv {
-        /// The column of ids. It may be left out if there is only one.
-        column: Option<Column>,
-        /// Whether a column given by number has a header. If left out, the first rows must make that plain.
-        has_header: Option<bool>,
-    },
-}
-
-/// A column of a CSV file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Column {
-    /// The text of its header, in any letter case, and with spaces, `_` or `-` between its words.
-    Name(String),
-    /// Its position, from 1.
-    Number(usize),
-}
-
-/// Digits are a number, and any other text is a name.
-impl From<&str> for Column {
-    fn from(text: &str) -> Self {
-        text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Number)
-    }
-}
-
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => f.write_str(&quoted(std::slice::from_ref(name))),
-            Self::Number(number) => number.fmt(f),
-        }
-    }
-}
-
-/// Why a file's ids cannot be read.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages explain the variants")]
-pub enum FileError {
-    #[error(transparent)]
-    Id(#[from] LineError),
-    #[error("this is CSV whose first row is {}, and no column of ids was chosen", quoted(.first_row))]
-    ColumnNeeded { first_row: Vec<String> },
-    #[error("there is no column {column}; the first row is {}", quoted(.first_row))]
-    NoSuchColumn { column: Column, first_row: Vec<String> },
-    #[error("columns {first} and {second} both have that name; choose one by number")]
-    RepeatedName { first: usize, second: usize },
-    #[error("line {line}: {} could be a header or an id", quoted(std::slice::from_ref(.cell)))]
-    UnclearHeader { line: u64, cell: String },
-    #[error(
-        "commas and semicolons both cut every row evenly; add a header row, or put quotes around the text that holds one"
-    )]
-    UnclearSeparator,
-    #[error("line {line}: the row has more than the usual {width} cells; put quotes around text with a separator")]
-    ExtraCells { line: u64, width: usize },
-    #[error("line {line}: a quote is never closed")]
-    OpenQuote { line: u64 },
-    #[error("line {line}: a quote is never closed, or the row is over {MAX_ROW_BYTES} bytes or {MAX_COLUMNS} cells")]
-    LongRow { line: u64 },
-}
-
-/// The start of a row, with JSON's escapes for control characters.
-fn quoted(cells: &[String]) -> String {
-    const SHOWN: usize = 20;
-    let quote = |cell: &String| serde_json::to_string(&cell[..cell.floor_char_boundary(60)]).unwrap_or_default();
-    cells.iter().take(SHOWN).map(quote).collect::<Vec<_>>().join(", ") + if cells.len() > SHOWN { ", …" } else { "" }
-}
-
-/// Finds the ids in a UTF-8 file that arrives in chunks of any size. Ids are exact: zeros and spaces are kept.
+/// Finds the ids in a text file that arrives in chunks of any size. Ids are exact: zeros and spaces are kept.
 ///
 /// ```
 /// use shardwise::ids::{IdFile, Layout};
 ///
 /// let mut file = IdFile::new(Layout::Csv { column: Some("user".into()), has_header: None });
 /// let mut ids = Vec::new();
-/// file.push(b"Orders in May\n\ntotal;User\n9,50;007\n12,00;008\n", |id, _hash| ids.push(id.to_vec()))?;
+/// file.push(b"Orders in May\n\ntotal;User\n9,50;007\n3,00;NULL\n12,00;008\n", |id, _hash| ids.push(id.to_vec()))?;
 /// file.finish(|id, _hash| ids.push(id.to_vec()))?;
 /// assert_eq!(ids, [b"007", b"008"]);
+/// assert_eq!(file.warnings()[0].message, r#"line 5: "NULL" marks a missing value, so it is left out"#);
 /// # Ok::<(), shardwise::ids::FileError>(())
 /// ```
-pub struct IdFile(State);
+pub struct IdFile {
+    decoder: Decoder,
+    state: State,
+    screen: Screen,
+}
 
 enum State {
     Head(Layout, Vec<u8>),
-    Lines(IdLines),
-    Csv(Box<Records>, Cells),
+    ExactLines(IdLines),
+    Lines { lines: IdLines, header_line: u64 },
+    Csv(Box<Records>, Location),
 }
 
 type Visit<'a> = &'a mut dyn FnMut(&[u8], u32);
@@ -107,87 +42,108 @@ type Visit<'a> = &'a mut dyn FnMut(&[u8], u32);
 impl IdFile {
     /// Starts on a file.
     pub fn new(layout: Layout) -> Self {
-        Self(if layout == Layout::Lines { State::Lines(IdLines::default()) } else { State::Head(layout, Vec::new()) })
+        let keeps_all = layout == Layout::LinesWithWarnings;
+        let state = match layout {
+            Layout::Lines => State::ExactLines(IdLines::default()),
+            Layout::LinesWithWarnings => State::Lines { lines: IdLines::default(), header_line: 0 },
+            _ => State::Head(layout, Vec::new()),
+        };
+        let screen = Screen::new(Rules { header: None, dividers: LINE_DIVIDERS, keeps_all });
+        Self { decoder: Decoder::default(), state, screen }
     }
 
     /// Calls `visit` with the UTF-8 bytes and the hash of each id that is known after this chunk.
     #[inline]
-    pub fn push(&mut self, mut chunk: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), FileError> {
-        if let State::Head(_, head) = &mut self.0 {
-            head.extend_from_slice(chunk.split_off(..chunk.len().min(HEAD_BYTES - head.len())).unwrap_or_default());
-            if head.len() == HEAD_BYTES {
-                self.read_head(&mut visit)?;
-            }
-        }
-        match &mut self.0 {
-            State::Head(..) => Ok(()),
-            State::Lines(lines) => Ok(lines.push(chunk, visit)?),
-            State::Csv(records, cells) => records.push(chunk, &mut |row| cells.read(row, &mut visit)),
-        }
+    pub fn push(&mut self, chunk: &[u8], visit: impl FnMut(&[u8], u32)) -> Result<(), FileError> {
+        let text = self.decoder.push(chunk)?;
+        self.read(&text, visit)
     }
 
     /// Ends the file, and visits the ids that are left.
     pub fn finish(&mut self, mut visit: impl FnMut(&[u8], u32)) -> Result<(), FileError> {
+        self.decoder.finish()?;
+        // A line feed ends the last line or row, unless it falls inside quotes.
+        self.read(b"\n", &mut visit as Visit<'_>)?;
         self.read_head(&mut visit)?;
-        match &mut self.0 {
-            State::Head(..) => Ok(()),
-            State::Lines(lines) => Ok(lines.finish(visit)?),
-            State::Csv(records, cells) => records.finish(&mut |row| cells.read(row, &mut visit)),
-        }
+        if let State::Csv(records, _) = &self.state { records.check_closed() } else { Ok(()) }
     }
 
     /// The header of the column that was read, if it has one.
     pub fn header(&self) -> Option<&str> {
-        if let State::Csv(_, cells) = &self.0 { cells.location.header.as_deref() } else { None }
+        self.screen.rules.header.as_deref()
     }
 
     /// How many rows were passed over because they hold other text but no id.
     pub fn rows_without_id(&self) -> u64 {
-        if let State::Csv(_, cells) = &self.0 { cells.rows_without_id } else { 0 }
+        self.screen.times(Doubt::NoId)
+    }
+
+    /// What was left out, and what was hashed although it may not be an id. Show these to the user.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.screen.warnings()
+    }
+
+    #[inline]
+    fn read(&mut self, mut text: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), FileError> {
+        if let State::Head(_, head) = &mut self.state {
+            head.extend_from_slice(text.split_off(..text.len().min(HEAD_BYTES - head.len())).unwrap_or_default());
+            if head.len() == HEAD_BYTES {
+                self.read_head(&mut visit)?;
+            }
+        }
+        let screen = &mut self.screen;
+        match &mut self.state {
+            State::Head(..) => Ok(()),
+            State::ExactLines(lines) => Ok(lines.push(text, visit)?),
+            &mut State::Lines { ref mut lines, header_line } => Ok(lines.push_numbered(text, |line, id, hash| {
+                if line > header_line {
+                    screen.pass(line, id, hash, &mut visit);
+                }
+            })?),
+            State::Csv(records, location) => records.push(text, &mut |row| read_row(row, location, screen, &mut visit)),
+        }
     }
 
     fn read_head(&mut self, visit: Visit<'_>) -> Result<(), FileError> {
-        let State::Head(layout, head) = &mut self.0 else { return Ok(()) };
-        let survey = Survey::new(head, head.len() < HEAD_BYTES);
-        let next = match layout {
-            Layout::Csv { column, has_header } if column.is_some() || survey.is_one_column() => {
-                let location = survey.locate(column.as_ref().unwrap_or(&Column::Number(1)), *has_header)?;
-                State::Csv(Box::new(Records::new(survey.separator)), Cells { location, rows_without_id: 0 })
+        let State::Head(layout, head) = &mut self.state else { return Ok(()) };
+        let (settled, head, rules) = (layout.settle(head)?, std::mem::take(head), &mut self.screen.rules);
+        self.state = match settled {
+            Settled::Lines { header } => {
+                let header_line = header.as_ref().map_or(0, |header| header.number);
+                rules.header = header.map(|header| header.text);
+                State::Lines { lines: IdLines::default(), header_line }
             }
-            Layout::LinesUnlessCsv if !survey.is_plainly_csv(head) => State::Lines(IdLines::default()),
-            _ => return Err(FileError::ColumnNeeded { first_row: survey.first_row() }),
+            Settled::Csv { separator, mut location } => {
+                rules.header = location.header.take();
+                // Bars with no header are not taken for separators, so a lone column may hide several.
+                rules.dividers = if location.width == 1 { &['|'] } else { &[] };
+                State::Csv(Box::new(Records::new(separator)), location)
+            }
         };
-        let head = std::mem::take(head);
-        self.0 = next;
-        self.push(&head, visit)
+        self.read(&head, visit)
     }
 }
 
-/// Takes the id from each row.
-struct Cells {
-    location: Location,
-    rows_without_id: u64,
-}
-
-impl Cells {
-    fn read(&mut self, row: &Row<'_>, visit: &mut impl FnMut(&[u8], u32)) -> Result<(), FileError> {
-        let (line, width) = (row.line, self.location.width);
-        if line <= self.location.header_line || row.is_blank() {
-            return Ok(());
-        }
-        // A separator outside quotes shifts the cells after it, and the id may be among them.
-        if (width..row.width()).any(|extra| !row.cell(extra).is_empty()) {
-            return Err(FileError::ExtraCells { line, width });
-        }
-        let cell = row.cell(self.location.column);
-        // After a space, the parser takes quotes for text.
-        let spaced = cell.strip_prefix(b" ").filter(|_| self.location.follows_space);
-        let unquoted = spaced.and_then(|cell| cell.strip_prefix(b"\"")?.strip_suffix(b"\""));
-        let unquoted = unquoted.and_then(|text| Some(str::from_utf8(text).ok()?.replace("\"\"", "\"")));
-        match unquoted.as_ref().map(String::as_bytes).or(spaced).unwrap_or(cell) {
-            [] => self.rows_without_id += 1,
-            id => visit(id, checked_hash(id).map_err(|cause| LineError { line, cause })?),
-        }
-        Ok(())
+fn read_row(
+    row: &Row<'_>,
+    location: &Location,
+    screen: &mut Screen,
+    visit: &mut impl FnMut(&[u8], u32),
+) -> Result<(), FileError> {
+    let (line, width) = (row.line, location.width);
+    if line <= location.header_line || row.is_blank() {
+        return Ok(());
     }
+    // A separator outside quotes shifts the cells after it, and the id may be among them.
+    if (width..row.width()).any(|extra| !row.cell(extra).is_empty()) {
+        return Err(FileError::ExtraCells { line, width });
+    }
+    let cell = row.cell(location.column);
+    // After a space, the parser takes quotes for text.
+    let spaced = cell.strip_prefix(b" ").filter(|_| location.follows_space);
+    let unquoted = spaced.and_then(|cell| cell.strip_prefix(b"\"")?.strip_suffix(b"\""));
+    let unquoted = unquoted.and_then(|text| Some(str::from_utf8(text).ok()?.replace("\"\"", "\"")));
+    let id = unquoted.as_ref().map(String::as_bytes).or(spaced).unwrap_or(cell);
+    screen.pass(line, id, checked_hash(id).map_err(|cause| LineError { line, cause })?, visit);
+    Ok(())
 }

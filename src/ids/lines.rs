@@ -1,6 +1,6 @@
 //! One id on each line.
 
-use super::{IdError, MAX_ID_BYTES, checked_hash};
+use super::{BOM, IdError, MAX_ID_BYTES, checked_hash};
 
 /// A line that holds no valid id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,16 @@ impl IdLines {
     /// Calls `visit` with the UTF-8 bytes and the hash of each id that this chunk completes.
     #[inline]
     pub fn push(&mut self, chunk: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
+        self.push_numbered(chunk, |_, id, hash| visit(id, hash))
+    }
+
+    /// The same, with each id's line first.
+    #[inline]
+    pub(super) fn push_numbered(
+        &mut self,
+        chunk: &[u8],
+        mut visit: impl FnMut(u64, &[u8], u32),
+    ) -> Result<(), LineError> {
         let mut start = 0;
         for end in super::line_ends::find(chunk) {
             let line = &chunk[start..end];
@@ -34,7 +44,7 @@ impl IdLines {
             // Nearly every line is whole, is not the first, and starts with its id.
             if let (Some(b'!'..), true) = (line.first(), self.unfinished.is_empty() && self.lines_ended > 0) {
                 self.after_cr = chunk[end] == b'\r';
-                visit(line, checked_hash(line).map_err(|cause| self.error(cause))?);
+                visit(self.lines_ended + 1, line, checked_hash(line).map_err(|cause| self.error(cause))?);
                 self.lines_ended += 1;
                 continue;
             }
@@ -47,7 +57,8 @@ impl IdLines {
                 self.visit_line(line, &mut visit)?;
             } else {
                 self.hold(line)?;
-                self.finish(&mut visit)?;
+                let held = std::mem::take(&mut self.unfinished);
+                self.visit_line(&held, &mut visit)?;
             }
             self.lines_ended += 1;
         }
@@ -58,7 +69,7 @@ impl IdLines {
     /// Ends the stream, whose last line may lack a line ending.
     pub fn finish(&mut self, mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
         let line = std::mem::take(&mut self.unfinished);
-        self.visit_line(&line, &mut visit)
+        self.visit_line(&line, &mut |_, id, hash| visit(id, hash))
     }
 
     fn hold(&mut self, part: &[u8]) -> Result<(), LineError> {
@@ -70,10 +81,10 @@ impl IdLines {
     }
 
     #[inline(always)]
-    fn visit_line(&self, line: &[u8], visit: &mut impl FnMut(&[u8], u32)) -> Result<(), LineError> {
-        let id = if self.lines_ended == 0 { line.strip_prefix(BOM).unwrap_or(line) } else { line };
+    fn visit_line(&self, line: &[u8], visit: &mut impl FnMut(u64, &[u8], u32)) -> Result<(), LineError> {
+        let id = if self.lines_ended == 0 { line.strip_prefix(BOM.as_bytes()).unwrap_or(line) } else { line };
         if !id.iter().all(u8::is_ascii_whitespace) {
-            visit(id, checked_hash(id).map_err(|cause| self.error(cause))?);
+            visit(self.lines_ended + 1, id, checked_hash(id).map_err(|cause| self.error(cause))?);
         }
         Ok(())
     }
@@ -82,5 +93,3 @@ impl IdLines {
         LineError { line: self.lines_ended + 1, cause }
     }
 }
-
-const BOM: &[u8] = "\u{FEFF}".as_bytes();

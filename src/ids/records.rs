@@ -63,9 +63,8 @@ impl Records {
                     let (bytes, cells) = std::mem::take(&mut self.filled);
                     visit(&Row { line: self.last_line, text: &self.text[..bytes], ends: &self.ends[..cells] })?;
                 }
-                ReadRecordResult::OutputFull | ReadRecordResult::OutputEndsFull => {
-                    return Err(FileError::LongRow { line: self.last_line + 1 });
-                }
+                ReadRecordResult::OutputFull => return Err(FileError::LongRow { line: self.last_line + 1 }),
+                ReadRecordResult::OutputEndsFull => return Err(FileError::WideRow { line: self.last_line + 1 }),
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
             }
             chunk = &chunk[read..];
@@ -73,9 +72,8 @@ impl Records {
         Ok(())
     }
 
-    pub fn finish(&mut self, visit: Visit<'_>) -> Result<(), FileError> {
-        // A line feed ends the last row, unless it falls inside quotes.
-        self.push(b"\n", visit)?;
+    /// Checks, after a last line feed, that the file did not end inside quotes.
+    pub fn check_closed(&self) -> Result<(), FileError> {
         if self.filled == (0, 0) { Ok(()) } else { Err(FileError::OpenQuote { line: self.last_line + 1 }) }
     }
 }

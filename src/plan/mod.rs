@@ -19,8 +19,10 @@ mod identity;
 mod merge;
 mod movement;
 mod rebalance;
+mod report;
 
 pub use movement::{Load, Movement, Sample, SampleMovement, Transfer};
+pub use report::Report;
 
 use crate::placement::{Kind, Placement};
 use crate::topology::{InvalidTopology, Topology, TopologyFile};

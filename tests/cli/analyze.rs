@@ -28,7 +28,7 @@ fn csv_needs_a_column_and_an_empty_file_is_an_error() {
 fn skew_and_stray_white_space_are_pointed_out() {
     let (stdout, stderr) = Folder::new().with("ids", "2 \n".repeat(100)).run("analyze --ids ids", 0);
     assert!(stdout.contains("Skewed") && stdout.contains('█'), "{stdout}");
-    assert!(stderr.contains("100 of the ids, such as \"2 \""), "{stderr}");
+    assert!(stderr.contains("ids: line 1 and 99 more: \"2 \" begins or ends with white space"), "{stderr}");
 }
 
 #[test]
@@ -36,4 +36,14 @@ fn a_sweep_finds_the_shard_counts_that_are_bad_for_the_ids() {
     let report = Folder::new().json("analyze --generate sequential --count 100001 --sweep 65");
     assert_eq!((&report["total"], &report["verdict"]), (&json!(100_001), &json!("even")));
     assert_eq!((&report["sweep"][63]["shards"], &report["sweep"][63]["verdict"]), (&json!(65), &json!("skewed")));
+}
+
+#[test]
+fn every_command_warns_of_rewritten_numbers_and_names_a_file_that_is_not_text() {
+    let folder = Folder::new().with("ids.csv", "id,n\n9.00001E+13,5\n7,1\n").with("ids.gz", b"\x1F\x8B\x08\0\0\0\0\0");
+    for command in ["route", "analyze", "plan --to topology.json"] {
+        let (_, stderr) = folder.run(&format!("{command} --ids ids.csv --column id"), 0);
+        assert!(stderr.contains("warning: ids.csv: line 2: \"9.00001E+13\" looks like a number"), "{stderr}");
+        folder.assert_fails(&format!("{command} --ids ids.gz"), "ids.gz: this is a gz archive");
+    }
 }

@@ -5,6 +5,7 @@ mod analyze;
 mod check;
 mod docs;
 mod plan;
+mod psql;
 mod route;
 
 use serde_json::Value;

@@ -28,7 +28,7 @@ test("each generator's distribution and sweep are the CLI's", async () => {
     const ids = { generate, count: 60_001, seed: 7, prefix: "用-", start: 2n ** 60n };
     const flags = Object.entries(ids).flatMap(([name, value]) => [`--${name}`, String(value)]);
     const expected = await cli("analyze", ...flags, "--sweep");
-    assert.deepEqual({ ...analyze(SLOTS, ids), sweep: sweep(ids), counts: expected.counts }, expected);
+    assert.deepEqual({ ...analyze(SLOTS, ids), sweep: sweep(ids), counts: expected.counts, warnings: [] }, expected);
     assert.equal(new Set(listIds(ids)).size, ids.count);
     assert.deepEqual(analyze(SLOTS, listIds(ids)), analyze(SLOTS, ids));
   }
@@ -55,15 +55,27 @@ test("a file gives the same ids however it is saved or cut into chunks", async (
   const csv = `\ufeffOrders\r\n\r\ntotal;User ID\r\n${ids.map((id) => `"9;50";${id}\r\n`).join("")}1;\r\n`;
   const utf16 = Buffer.from(csv, "utf16le");
   for (const contents of [csv, Buffer.from(csv), utf16, Buffer.from(utf16).swap16()]) {
-    assert.deepEqual(listIds({ contents, column: "user_id" }), ids);
+    assert.deepEqual(listIds({ contents, column: "user_id", onNotes() {} }), ids);
     const tally = new Tally({ topology: THREE });
     const notes = await tally.read(createReadStream(save("ids.csv", contents), { highWaterMark: 4099 }), { column: 2 });
-    assert.deepEqual(
-      [notes, tally.report().distribution],
-      [{ header: "User ID", rows_without_id: 1 }, analyze(THREE, ids)],
-    );
+    assert.deepEqual([notes.header, notes.rows_without_id, notes.warnings[0].code], ["User ID", 1, "no_id"]);
+    assert.deepEqual(tally.report().distribution, analyze(THREE, ids));
   }
   assert.deepEqual(listIds({ contents: "a,1\nb,2", format: "lines" }), ["a,1", "b,2"]);
+});
+
+test("warnings and a guessed header reach the caller, or else the console", (t) => {
+  const warn = t.mock.method(console, "warn", () => {});
+  const contents = "user_id\n1007\nNULL\n1014\n";
+  const notes = [];
+  assert.deepEqual(listIds({ contents, onNotes: (it) => notes.push(it) }), ["1007", "1014"]);
+  const message = 'line 3: "NULL" marks a missing value, so it is left out';
+  const warnings = [{ code: "null", line: 3, count: 1, left_out: true, message }];
+  assert.deepEqual([notes, warn.mock.callCount()], [[{ header: "user_id", rows_without_id: 0, warnings }], 0]);
+  assert.equal(analyze(TWO, { contents }).total, 2);
+  assert.match(warn.mock.calls.map((call) => call.arguments).join(), /is read as the header.*missing value/);
+  assert.deepEqual(listIds({ contents, header: false }), ["user_id", "1007", "1014"]);
+  assert.deepEqual(listIds({ contents: "admin\n1007\n", format: "csv", header: false }), ["admin", "1007"]);
 });
 
 test("bad input gets an error that names the cause", () => {
@@ -73,6 +85,9 @@ test("bad input gets an error that names the cause", () => {
   refuses({ contents: "ant\nbee\nelk\n", format: "csv" }, { code: "unclear_header" });
   refuses({ contents: Uint8Array.of(97, 10, 0xe9, 10) }, { code: "bad_file", message: /^line 2: / });
   refuses({ contents: Uint8Array.of(0xff, 0xfe, 97) }, { code: "bad_file" });
+  refuses({ contents: Buffer.from("1007\n", "utf16le") }, { code: "bad_file", message: /no byte order mark/ });
+  refuses({ contents: Buffer.from("\ufeff1\n\ud800a", "utf16le") }, { code: "bad_file", message: /^line 2 holds half/ });
+  refuses({ contents: " id\n----\n  7\n" }, { code: "not_plain_ids", message: /psql --csv/ });
   refuses(["a", 1.5], { name: "TypeError", message: /^ids\[1\]: / });
   refuses(["x".repeat(70_000)], RangeError);
   for (const ids of ["a\nb", Buffer.from("a"), null, {}, { contents: 1 }, { contents: "", format: "xlsx" }])
@@ -91,7 +106,7 @@ test("a plan is the CLI's, and its sample is what the moving topology moves", as
   for (const rebalance of [false, true]) {
     const { topology, ...report } = plan(SLOTS, next, { rebalance, ids });
     const expected = await cli("plan", ...files, ...(rebalance ? ["--rebalance"] : []));
-    assert.deepEqual(report, { rebalanced_fraction: report.rebalanced_fraction, ...expected });
+    assert.deepEqual(report, expected);
     const router = new Router(topology);
     assert.equal(ids.filter((id) => router.route(id).moving).length, report.sample.moved);
   }

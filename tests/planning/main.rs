@@ -4,4 +4,6 @@ mod analysis;
 #[cfg(feature = "csv")]
 mod id_files;
 mod moving;
+#[cfg(feature = "csv")]
+mod pasted_ids;
 mod rebalance;

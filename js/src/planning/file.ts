@@ -1,15 +1,15 @@
 import { CoreFile, type CoreTally } from "../../generated/shardwise.js";
 import { asBytes } from "../bytes.js";
 import { exchange, MAX_ID_BYTES } from "../core.js";
-import { throwing, wholeNumber } from "./support.js";
+import { borrow, throwing, wholeNumber } from "./support.js";
 
 /** How a file holds its ids. With nothing given it has one on each line, and is refused if it is plainly CSV. */
 export interface FileFormat {
   /** The CSV column of ids: its header, or its number from 1. */
   readonly column?: string | number | undefined;
-  /** Whether a column given by number has a header, if the file leaves that unclear. */
+  /** Whether the first row is a header. This overrides the guess, for lines and for a column given by number. */
   readonly header?: boolean | undefined;
-  /** `lines` takes each whole line as an id. `csv` needs no `column` if there is only one. */
+  /** `lines` takes each whole line as an id, whatever it looks like. `csv` needs no `column` if there is only one. */
   readonly format?: "lines" | "csv" | undefined;
 }
 
@@ -17,6 +17,29 @@ export interface FileFormat {
 export interface FileIds extends FileFormat {
   /** Its contents: text, UTF-8, or UTF-16 with a byte order mark. */
   readonly contents: string | Uint8Array | ArrayBuffer;
+  /** Called with what was in the file besides ids. Without it, the warnings and a guessed header go to `console.warn`. */
+  readonly onNotes?: ((notes: FileNotes) => void) | undefined;
+}
+
+/** Lines that were left out, or that were hashed although they may not be ids. */
+export interface FileWarning {
+  readonly code:
+    | "no_id"
+    | "null"
+    | "decoration"
+    | "repeated_header"
+    | "padded"
+    | "wrapped"
+    | "formatted_number"
+    | "rounded_number"
+    | "divided"
+    | "stray";
+  /** The first of them, from 1. */
+  readonly line: number;
+  readonly count: number;
+  readonly left_out: boolean;
+  /** All of this in a sentence, with the way out. */
+  readonly message: string;
 }
 
 /** What was in a file besides ids. */
@@ -25,12 +48,15 @@ export interface FileNotes {
   readonly header: string | null;
   /** How many rows were left out for having no id. */
   readonly rows_without_id: number;
+  /** Show these to the user. They cover the rows without an id, and the ids with white space around them. */
+  readonly warnings: readonly FileWarning[];
 }
 
 /** Thrown for a file whose ids cannot be read. */
 export class IdFileError extends Error {
   override readonly name = "IdFileError";
-  readonly code: "column_needed" | "no_such_column" | "unclear_header" | "bad_file";
+  /** `not_plain_ids` is a printed table, JSON, or lines in quotes or other marks, all of which `format: "lines"` takes. */
+  readonly code: "column_needed" | "no_such_column" | "unclear_header" | "not_plain_ids" | "bad_file";
   /** For the first two codes, the cells of the first row. */
   readonly columns: readonly string[];
 
@@ -44,15 +70,21 @@ export class IdFileError extends Error {
 const encoder = new TextEncoder();
 const toError = (json: string): Error => new IdFileError(JSON.parse(json) as IdFileError);
 const loneSurrogate = (): Error => new IdFileError({ message: "the text holds a lone surrogate", code: "bad_file", columns: [] });
-/** No UTF-8 text has either byte, so the first half of a byte order mark is enough. */
-const UTF16: Partial<Record<number, string>> = { 0xff: "utf-16le", 0xfe: "utf-16be" };
+
+/** Feeds a tally from a whole file. @internal */
+export function readWhole(tally: CoreTally, ids: FileIds): void {
+  const notes = borrow(new FileReading(tally, ids), (file) => (file.push(ids.contents), file.finish()));
+  if (ids.onNotes) return ids.onNotes(notes);
+  if (notes.header !== null && ids.header === undefined && typeof ids.column !== "string") {
+    console.warn(`shardwise: ${JSON.stringify(notes.header)} is read as the header; give header: false if it is an id`);
+  }
+  for (const { message } of notes.warnings) console.warn(`shardwise: ${message}`);
+}
 
 /** Feeds a tally from a file that arrives in chunks. @internal */
 export class FileReading {
   readonly #tally: CoreTally;
   readonly #file: CoreFile;
-  #isStarted = false;
-  #utf16: TextDecoder | undefined;
   /** The first half of a character that the next chunk of text ends. */
   #halfCharacter = "";
 
@@ -61,7 +93,7 @@ export class FileReading {
     if (format !== undefined && format !== "csv" && (format !== "lines" || hasColumn)) {
       throw new TypeError('format must be "csv", or "lines" with no column or header');
     }
-    const isCsv = format === undefined ? hasColumn || undefined : format === "csv";
+    const isCsv = format === undefined ? column !== undefined || undefined : format === "csv";
     const name = typeof column === "string" ? column : undefined;
     const number = typeof column === "string" || column === undefined ? undefined : wholeNumber("column", column, 1);
     this.#tally = tally;
@@ -69,14 +101,8 @@ export class FileReading {
   }
 
   push(chunk: FileIds["contents"]): void {
-    const given = typeof chunk === "string" ? this.#encode(chunk) : asBytes(chunk);
-    if (!given) throw new TypeError("a file's contents must be a string, a Uint8Array or an ArrayBuffer");
-    if (!this.#isStarted && given.length > 0) {
-      const encoding = UTF16[given[0]!];
-      this.#utf16 = encoding ? new TextDecoder(encoding, { fatal: true }) : undefined;
-      this.#isStarted = true;
-    }
-    const bytes = this.#utf16 ? encoder.encode(this.#decode(given)) : given;
+    const bytes = typeof chunk === "string" ? this.#encode(chunk) : asBytes(chunk);
+    if (!bytes) throw new TypeError("a file's contents must be a string, a Uint8Array or an ArrayBuffer");
     for (let start = 0; start < bytes.length; start += MAX_ID_BYTES) {
       const part = bytes.subarray(start, start + MAX_ID_BYTES);
       exchange().bytes.set(part);
@@ -85,7 +111,6 @@ export class FileReading {
   }
 
   finish(): FileNotes {
-    this.#decode();
     if (this.#halfCharacter) throw loneSurrogate();
     return JSON.parse(throwing(toError, () => this.#file.finish(this.#tally))) as FileNotes;
   }
@@ -102,14 +127,5 @@ export class FileReading {
     this.#halfCharacter = text.slice(end);
     if (/\p{Surrogate}/u.test(whole)) throw loneSurrogate();
     return encoder.encode(whole);
-  }
-
-  /** With no bytes, checks that the text did not end within a character. */
-  #decode(bytes?: Uint8Array): string | undefined {
-    try {
-      return this.#utf16?.decode(bytes, { stream: bytes !== undefined });
-    } catch {
-      throw new IdFileError({ message: "the file is neither UTF-8 nor UTF-16 text", code: "bad_file", columns: [] });
-    }
   }
 }

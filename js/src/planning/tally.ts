@@ -1,7 +1,7 @@
 import { CoreTally, max_sweep } from "../../generated/shardwise.js";
 import { checked, idText, send, type Id } from "../id.js";
 import { parse, type TopologySource } from "../topology.js";
-import { FileReading, type FileFormat, type FileIds, type FileNotes } from "./file.js";
+import { FileReading, readWhole, type FileFormat, type FileIds, type FileNotes } from "./file.js";
 import { generate, type GeneratedIds } from "./generator.js";
 import type { Distribution, SweepPoint } from "./results.js";
 import { borrow, wholeNumber } from "./support.js";
@@ -45,11 +45,11 @@ export class Tally<Asked extends Measures = Measures> {
     if (!isObject || !("contents" in ids)) {
       throw new TypeError("ids must be a list, { generate: kind }, or { contents } for a file's text or bytes");
     }
-    borrow(new FileReading(this.core, ids), (file) => (file.push(ids.contents), file.finish()));
+    readWhole(this.core, ids);
   }
 
   /**
-   * Counts the ids in a file of any size, such as `createReadStream(path)` or `blob.stream()`.
+   * Counts the ids in a file of any size, such as `createReadStream(path)` or `blob.stream()`. Show the notes' warnings.
    * @throws IdFileError, naming the line.
    */
   async read(chunks: AsyncIterable<FileIds["contents"]>, format: FileFormat = {}): Promise<FileNotes> {

@@ -1,9 +1,9 @@
 //! `shardwise analyze`
 
-use super::id_file::{IdFormat, IdSink, warn_of_padding};
+use super::id_file::{IdFormat, IdSink, print_warnings};
 use super::text::{bar, percent};
 use crate::context::{Context, print_json, print_line, print_table, progress_bar};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use shardwise::analysis::{Analysis, Distribution, Generator, IdKind, MAX_SWEEP, Sweep, SweepPoint, Verdict};
@@ -71,23 +71,20 @@ impl Args {
         }
         let analysis = Analysis::new(topology.placement().clone());
         let mut tally = Tally { analysis, sweep: self.sweep.map(Sweep::new) };
-        if let Some(path) = &self.ids {
-            self.format.read(path, &mut tally)?;
-        }
+        let warnings = self.ids.map(|path| self.format.read(&path, &mut tally)).transpose()?.unwrap_or_default();
         if let Some(kind) = self.generate {
             self.generated.feed(kind, &mut tally);
         }
         let distribution = tally.analysis.distribution();
-        ensure!(distribution.total > 0, "--ids gave no ids");
         let counts = distribution.shards.iter().map(|shard| (shard.name, shard.count)).collect();
-        let report = Report { counts, distribution, sweep: tally.sweep.as_mut().map(Sweep::points) };
+        let report = Report { counts, distribution, sweep: tally.sweep.as_mut().map(Sweep::points), warnings };
         if context.json {
             print_json(&report)?;
         } else {
             print_distribution(&report.distribution)?;
             report.sweep.as_deref().map_or(Ok(()), print_sweep)?;
         }
-        warn_of_padding(report.distribution.padded);
+        print_warnings(&report.warnings);
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -129,6 +126,7 @@ struct Report<'analysis> {
     distribution: Distribution<'analysis>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sweep: Option<Vec<SweepPoint>>,
+    warnings: Vec<String>,
 }
 
 fn print_distribution(Distribution { total, shards, balance, summary, .. }: &Distribution<'_>) -> Result<()> {

@@ -1,13 +1,12 @@
 //! Reads ids from a file or stdin, in constant memory.
 
 use super::text::printable;
-use crate::context::{decoded, progress_bar};
-use anyhow::{Context as _, Result, anyhow};
+use crate::context::progress_bar;
+use anyhow::{Context as _, Result, anyhow, bail};
 use indicatif::ProgressBar;
-use shardwise::analysis::PaddedIds;
-use shardwise::ids::{Column, FileError, IdError, IdFile, Layout, LineError};
+use shardwise::ids::{Column, Doubt, FileError, IdError, IdFile, Layout, LineError, Warning};
 use std::fs::File;
-use std::io::{BufRead, BufReader, IsTerminal, Read};
+use std::io::{IsTerminal, Read};
 use std::path::Path;
 
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -33,17 +32,18 @@ pub struct IdFormat {
     /// Read this column of a CSV file: its header, or its number from 1
     #[arg(long, requires = "ids", value_name = "NAME|NUMBER")]
     column: Option<String>,
-    /// Whether a column given by number has a header, if the file leaves that unclear
+    /// Whether the first row is a header, where the file leaves that unclear or the guess is wrong
     #[arg(long, requires = "ids", value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
     header: Option<bool>,
-    /// Take each whole line as an id, even if the file looks like CSV
+    /// Take each whole line as an id, whatever it looks like
     #[arg(long, requires = "ids", conflicts_with_all = ["column", "header"])]
     lines: bool,
 }
 
 impl IdFormat {
-    pub fn read<Sink: IdSink>(&self, path: &Path, sink: &mut Sink) -> Result<()> {
+    /// Gives the warnings about the file, for the caller to show after its result.
+    pub fn read<Sink: IdSink>(&self, path: &Path, sink: &mut Sink) -> Result<Vec<String>> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
         let has_csv_name =
@@ -58,12 +58,19 @@ impl IdFormat {
             }
             _ => progress_bar(None, "{spinner} {bytes} read"),
         };
-        let input = if is_stdin { open_stdin(&progress) } else { open_file(path, &progress) };
-        let mut input = input.with_context(|| format!("cannot read {name}"))?;
+        let input: Box<dyn Read> = if is_stdin {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?)
+        };
+        let (mut input, mut has_ids) = (progress.wrap_read(input), false);
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
             let length = input.read(&mut chunk).with_context(|| format!("cannot read {name}"))?;
-            let visit = |id: &[u8], hash| sink.add(id, hash);
+            let visit = |id: &[u8], hash| {
+                has_ids = true;
+                sink.add(id, hash);
+            };
             let result = if length == 0 { file.finish(visit) } else { file.push(&chunk[..length], visit) };
             sink.flush()?;
             result.map_err(|error| anyhow!("{name}: {}{}", printable(&error.to_string()), fix(&error)))?;
@@ -73,12 +80,24 @@ impl IdFormat {
         }
         progress.finish_and_clear();
         if let Some(header) = file.header().filter(|_| !matches!(self.column(), Some(Column::Name(_)))) {
-            eprintln!("note: \"{}\" is read as the header, not as an id", printable(header));
+            eprintln!("note: \"{}\" is read as the header; add --header no if it is an id", printable(header));
         }
-        if file.rows_without_id() > 0 {
-            eprintln!("warning: rows of {name} left out for having no id: {}", file.rows_without_id());
+        let describe = |it: &Warning| format!("{name}: {}{}", printable(&it.message), self.option_for(it));
+        let warnings: Vec<_> = file.warnings().iter().map(describe).collect();
+        if !has_ids && !Sink::STREAMS {
+            print_warnings(&warnings);
+            bail!("--ids gave no ids");
         }
-        Ok(())
+        Ok(warnings)
+    }
+
+    fn option_for(&self, warning: &Warning) -> &'static str {
+        match warning.code {
+            Doubt::Stray if warning.line == 1 => ", or add --header yes",
+            _ if self.column.is_some() => "",
+            Doubt::Null | Doubt::Padded | Doubt::Wrapped | Doubt::Divided => " (--lines takes each line as it is)",
+            _ => "",
+        }
     }
 
     fn column(&self) -> Option<Column> {
@@ -88,39 +107,28 @@ impl IdFormat {
     fn layout(&self, has_csv_name: bool, must_answer_at_once: bool) -> Layout {
         if self.lines {
             Layout::Lines
-        } else if has_csv_name || self.column.is_some() || self.header.is_some() {
+        } else if has_csv_name || self.column.is_some() {
             Layout::Csv { column: self.column(), has_header: self.header }
+        } else if let Some(has_header) = self.header {
+            Layout::OneColumn { has_header }
         } else if must_answer_at_once {
-            Layout::Lines
+            Layout::LinesWithWarnings
         } else {
             Layout::LinesUnlessCsv
         }
     }
 }
 
-pub fn warn_of_padding(padded: &PaddedIds) {
-    if let Some(example) = padded.examples.first() {
-        eprintln!(
-            "warning: white space begins or ends {} of the ids, such as {:?}; it is hashed as part of the id",
-            padded.count,
-            &example[..example.floor_char_boundary(80)]
-        );
-    }
-}
-
-fn open_file(path: &Path, progress: &ProgressBar) -> std::io::Result<Box<dyn Read>> {
-    Ok(Box::new(decoded(progress.wrap_read(File::open(path)?))))
-}
-
-fn open_stdin(progress: &ProgressBar) -> std::io::Result<Box<dyn Read>> {
-    // The decoder waits for three bytes, which would hold up the answer to a first line of two.
-    let mut stdin = BufReader::new(progress.wrap_read(std::io::stdin()));
-    Ok(if stdin.fill_buf()?.is_ascii() { Box::new(stdin) } else { Box::new(decoded(stdin)) })
+pub fn print_warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 fn fix(error: &FileError) -> &'static str {
     match error {
         FileError::ColumnNeeded { .. } => "; add --column NAME or --column NUMBER, or --lines if each line is one id",
+        FileError::Json | FileError::PrintedTable { .. } | FileError::Wrapped { .. } => {
+            "; or add --lines if each line is one id"
+        }
         FileError::UnclearHeader { .. } => "; give --column the header's name, or add --header yes or --header no",
         FileError::Id(LineError { cause: IdError::NotUtf8, .. }) => "; save the file as UTF-8",
         _ => "",

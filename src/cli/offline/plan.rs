@@ -1,12 +1,10 @@
 //! `shardwise plan`
 
-use super::id_file::{IdFormat, IdSink, warn_of_padding};
+use super::id_file::{IdFormat, IdSink, print_warnings};
 use super::text::{bar, percent};
 use crate::context::{Context, print_json, print_line, print_table, read_topology_text, save_topology};
 use anyhow::{Context as _, Result, ensure};
-use serde::Serialize;
-use shardwise::analysis::PaddedIds;
-use shardwise::plan::{Movement, Plan, PlanError, Sample, SampleMovement, Strategy};
+use shardwise::plan::{Movement, Plan, PlanError, Report, Sample, SampleMovement, Strategy};
 use shardwise::topology::TopologyFile;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -40,18 +38,6 @@ Examples:
 /// Beyond this many shards the matrix is too wide for a terminal, and this many transfers are listed in its place.
 const MATRIX_LIMIT: usize = 12;
 
-#[derive(Serialize)]
-struct Report<'plan> {
-    #[serde(flatten)]
-    movement: Movement<'plan>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rebalanced_fraction: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sample: Option<SampleMovement<'plan>>,
-    moving: bool,
-    warnings: Vec<String>,
-}
-
 impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let old = context.load_topology()?;
@@ -68,21 +54,11 @@ impl Args {
             let file = if error == PlanError::AlreadyMoving { &context.topology } else { &self.to };
             anyhow::Error::new(error).context(file.display().to_string())
         })?;
-        let mut sample = None;
-        if let Some(path) = &self.ids {
-            let mut tally = Tally { sample: plan.sample(), padded: PaddedIds::default() };
-            self.format.read(path, &mut tally)?;
-            warn_of_padding(&tally.padded);
-            sample = Some(tally.sample);
-        }
-        let report = Report {
-            movement: plan.movement(),
-            rebalanced_fraction: (!self.rebalance).then(|| plan.rebalanced_fraction()),
-            sample: sample.as_ref().map(Sample::movement),
-            moving: plan.topology().previous().is_some(),
-            warnings: plan.warnings(),
-        };
-        ensure!(report.sample.as_ref().is_none_or(|sample| sample.total > 0), "--ids gave no ids");
+        let mut sample = self.ids.is_some().then(|| plan.sample());
+        let id_warnings = self.ids.as_deref().zip(sample.as_mut()).map(|(path, sample)| self.format.read(path, sample));
+        let id_warnings = id_warnings.transpose()?.unwrap_or_default();
+        let mut report = plan.report(sample.as_ref());
+        report.warnings.extend(id_warnings);
         // Saved before printing, since a closed pipe ends the command.
         if let Some(out) = &self.out {
             save_topology(out, plan.topology().file())?;
@@ -91,9 +67,9 @@ impl Args {
             print_json(&report)?;
         } else {
             print_line(format_args!("From {}\nTo   {}\n", old.placement(), plan.topology().placement()))?;
-            report.print()?;
+            print_report(&report)?;
         }
-        report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        print_warnings(&report.warnings);
         match self.out.as_deref().map(Path::display) {
             Some(out) if !report.moving => eprintln!("Wrote {out}. No id moves, so it is the final topology."),
             Some(out) if plan.topology().is_disposable() => {
@@ -106,16 +82,10 @@ impl Args {
     }
 }
 
-struct Tally {
-    sample: Sample,
-    padded: PaddedIds,
-}
-
-impl IdSink for Tally {
+impl IdSink for Sample {
     #[inline(always)]
-    fn add(&mut self, id: &[u8], hash: u32) {
-        self.sample.add(hash);
-        self.padded.add(id);
+    fn add(&mut self, _id: &[u8], hash: u32) {
+        self.add(hash);
     }
 }
 
@@ -123,24 +93,22 @@ fn is_same_file(left: &Path, right: &Path) -> bool {
     matches!((left.canonicalize(), right.canonicalize()), (Ok(left), Ok(right)) if left == right)
 }
 
-impl Report<'_> {
-    fn print(&self) -> Result<()> {
-        let moved = self.movement.moved_fraction;
-        print_movement(&format!("{} of all ids move", percent(moved)), &self.movement, percent)?;
-        if let Some(SampleMovement { total, moved, movement }) = &self.sample {
-            let headline = format!("\n{moved} of your {total} ids move ({})", percent(movement.moved_fraction));
-            print_movement(&headline, movement, |share| format!("{:.0}", share * *total as f64))?;
-        }
-        match self.rebalanced_fraction {
-            Some(rebalanced) if moved - rebalanced > 0.0005 => print_line(format_args!(
-                "\nWith --rebalance {} would move, which saves {} of all ids. It uses slots, which the Java router \
-                 cannot follow.",
-                percent(rebalanced),
-                percent(moved - rebalanced)
-            )),
-            _ => Ok(()),
-        }
+fn print_report(Report { movement, rebalanced_fraction: rebalanced, sample, .. }: &Report<'_>) -> Result<()> {
+    let moved = movement.moved_fraction;
+    print_movement(&format!("{} of all ids move", percent(moved)), movement, percent)?;
+    if let Some(SampleMovement { total, moved, movement }) = sample {
+        let headline = format!("\n{moved} of your {total} ids move ({})", percent(movement.moved_fraction));
+        print_movement(&headline, movement, |share| format!("{:.0}", share * *total as f64))?;
     }
+    if moved - rebalanced > 0.0005 {
+        print_line(format_args!(
+            "\nWith --rebalance {} would move, which saves {} of all ids. It uses slots, which the Java router cannot \
+             follow.",
+            percent(*rebalanced),
+            percent(moved - rebalanced)
+        ))?;
+    }
+    Ok(())
 }
 
 fn print_movement(headline: &str, movement: &Movement<'_>, amount: impl Fn(f64) -> String) -> Result<()> {

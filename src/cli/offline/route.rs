@@ -1,6 +1,6 @@
 //! `shardwise route`
 
-use super::id_file::{IdFormat, IdSink};
+use super::id_file::{IdFormat, IdSink, print_warnings};
 use super::text::printable;
 use crate::context::{Context, print_json, print_line, print_table};
 use anyhow::{Context as _, Result, bail};
@@ -46,7 +46,7 @@ impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let topology = context.load_topology()?;
         if let Some(path) = &self.ids {
-            self.format.read(path, &mut RouteLines::new(&topology, context.json))?;
+            print_warnings(&self.format.read(path, &mut RouteLines::new(&topology, context.json))?);
         } else if let Some(key) = self.key {
             let key = if self.hex { from_hex(&key.to_string_lossy())? } else { key.into_encoded_bytes() };
             route_key(&topology, &key, context.json)?;

@@ -3,7 +3,7 @@
 use crate::router::{CoreTopology, rejection};
 use crate::to_json;
 use serde::Serialize;
-use shardwise::plan::{Movement, Plan, PlanError, Strategy};
+use shardwise::plan::{Plan, PlanError, Report, Strategy};
 use shardwise::topology::TopologyFile;
 use wasm_bindgen::prelude::*;
 
@@ -12,12 +12,9 @@ use wasm_bindgen::prelude::*;
 pub struct CorePlan(pub(super) Result<Plan, PlanError>);
 
 #[derive(Serialize)]
-struct Report<'plan> {
+struct Outcome<'plan> {
     #[serde(flatten)]
-    movement: Movement<'plan>,
-    rebalanced_fraction: f64,
-    moving: bool,
-    warnings: Vec<String>,
+    report: Report<'plan>,
     topology: &'plan TopologyFile,
 }
 
@@ -36,12 +33,6 @@ impl CorePlan {
     /// The JSON of what it moves, with the topology to deploy. Throws the message of a refusal.
     pub fn report(&self) -> Result<String, String> {
         let plan = self.0.as_ref().map_err(ToString::to_string)?;
-        Ok(to_json(&Report {
-            movement: plan.movement(),
-            rebalanced_fraction: plan.rebalanced_fraction(),
-            moving: plan.topology().previous().is_some(),
-            warnings: plan.warnings(),
-            topology: plan.topology().file(),
-        }))
+        Ok(to_json(&Outcome { report: plan.report(None), topology: plan.topology().file() }))
     }
 }

@@ -5,7 +5,7 @@ use crate::exchange::with_input;
 use crate::to_json;
 use serde::Serialize;
 use shardwise::analysis::{Generator, IdKind};
-use shardwise::ids::{Column, FileError, IdFile, Layout};
+use shardwise::ids::{Column, FileError, IdFile, Layout, Warning};
 use wasm_bindgen::prelude::*;
 
 /// Made-up ids.
@@ -39,6 +39,7 @@ pub struct CoreFile(IdFile);
 struct Notes<'file> {
     header: Option<&'file str>,
     rows_without_id: u64,
+    warnings: Vec<Warning>,
 }
 
 #[wasm_bindgen]
@@ -49,7 +50,7 @@ impl CoreFile {
         Self(IdFile::new(match is_csv {
             Some(true) => Layout::Csv { column: name.map(Column::Name).or(number.map(Column::Number)), has_header },
             Some(false) => Layout::Lines,
-            None => Layout::LinesUnlessCsv,
+            None => has_header.map_or(Layout::LinesUnlessCsv, |has_header| Layout::OneColumn { has_header }),
         }))
     }
 
@@ -58,10 +59,14 @@ impl CoreFile {
         with_input(length, |chunk| self.0.push(chunk, |id, hash| tally.add(id, hash))).map_err(refusal)
     }
 
-    /// Ends the file, and gives the JSON of `{header, rows_without_id}`.
+    /// Ends the file, and gives the JSON of `{header, rows_without_id, warnings}`.
     pub fn finish(&mut self, tally: &mut CoreTally) -> Result<String, String> {
         self.0.finish(|id, hash| tally.add(id, hash)).map_err(refusal)?;
-        Ok(to_json(&Notes { header: self.0.header(), rows_without_id: self.0.rows_without_id() }))
+        Ok(to_json(&Notes {
+            header: self.0.header(),
+            rows_without_id: self.0.rows_without_id(),
+            warnings: self.0.warnings(),
+        }))
     }
 }
 
@@ -77,6 +82,7 @@ fn refusal(error: FileError) -> String {
         FileError::ColumnNeeded { first_row } => ("column_needed", first_row),
         FileError::NoSuchColumn { first_row, .. } => ("no_such_column", first_row),
         FileError::UnclearHeader { .. } => ("unclear_header", Vec::new()),
+        FileError::Json | FileError::PrintedTable { .. } | FileError::Wrapped { .. } => ("not_plain_ids", Vec::new()),
         _ => ("bad_file", Vec::new()),
     };
     to_json(&Refusal { message, code, columns })
