@@ -23,6 +23,7 @@
 //! | `cli` | The `shardwise` binary |
 
 pub mod analysis;
+mod append;
 mod hash;
 pub mod ids;
 pub mod keys;

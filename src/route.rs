@@ -1,7 +1,11 @@
 //! Where an id goes, and the route object that every interface gives for it.
 
+use crate::append::append;
 use crate::topology::{Address, Servers, Shard, Topology};
 use serde::Serialize;
+
+/// Enough for a route object's hash, and the names and punctuation around its id and fields.
+const FRAME_BYTES: usize = 64;
 
 /// The shard of an id.
 #[derive(Debug, Clone, Copy)]
@@ -102,36 +106,57 @@ impl RouteWriter {
         out: &mut Vec<u8>,
         id: &str,
         route: &Route<'_>,
-        more: impl IntoIterator<Item = &'more Fields>,
+        more: impl IntoIterator<Item = &'more Fields, IntoIter: Clone>,
     ) {
-        out.extend_from_slice(b"{\"id\":");
         // Looking at every byte, with no early exit, lets the compiler take many at a time.
         if id.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-            serde_json::to_writer(&mut *out, id).expect("a vector takes every write");
+            let quoted = serde_json::to_string(id).expect("text is plain data");
+            self.write_escaped(out, &quoted[1..quoted.len() - 1], route, more);
         } else {
-            out.push(b'"');
-            out.extend_from_slice(id.as_bytes());
-            out.push(b'"');
+            self.write_escaped(out, id, route, more);
         }
-        out.extend_from_slice(b",\"hash\":");
-        out.extend_from_slice(itoa::Buffer::new().format(route.hash).as_bytes());
+    }
+
+    /// The same for an id as it stands between the quotes of a JSON string. It is copied with no check.
+    #[inline(always)]
+    pub fn write_escaped<'more>(
+        &self,
+        out: &mut Vec<u8>,
+        escaped_id: &str,
+        route: &Route<'_>,
+        more: impl IntoIterator<Item = &'more Fields, IntoIter: Clone>,
+    ) {
         let owner = self.fields[route.index].as_bytes();
-        match route.leaving {
-            None => {
-                out.push(b',');
-                out.extend_from_slice(owner);
-            }
-            Some(source) => {
-                let source = self.fields[source.index()].as_bytes();
-                for part in [b",\"moving\":true,\"from\":{", source, b"},\"to\":{", owner, b"}"] {
-                    out.extend_from_slice(part);
+        let source = route.leaving.map(|source| self.fields[source.index()].as_bytes());
+        let more = more.into_iter().map(|Fields(fields)| fields);
+        let fields = owner.len() + source.map_or(0, <[u8]>::len) + more.clone().map(Vec::len).sum::<usize>();
+        let most = FRAME_BYTES + escaped_id.len() + fields;
+        append(
+            out,
+            most,
+            #[inline(always)]
+            |room| {
+                room.put(b"{\"id\":\"");
+                room.put(escaped_id.as_bytes());
+                room.put(b"\",\"hash\":");
+                room.put_number(route.hash);
+                match source {
+                    None => {
+                        room.put(b",");
+                        room.put(owner);
+                    }
+                    Some(source) => {
+                        for part in [b",\"moving\":true,\"from\":{", source, b"},\"to\":{", owner, b"}"] {
+                            room.put(part);
+                        }
+                    }
                 }
-            }
-        }
-        for Fields(fields) in more {
-            out.extend_from_slice(fields);
-        }
-        out.push(b'}');
+                for fields in more {
+                    room.put(fields);
+                }
+                room.put(b"}");
+            },
+        );
     }
 }
 

@@ -62,7 +62,7 @@ impl<'body> Batch<'body> {
 
     pub fn parse(body: &'body [u8]) -> Result<Self, Failure> {
         let bad = |cause: &str| Failure::new(Code::BadBody, &format!("the body is not {{\"ids\": […]}}: {cause}"));
-        let text = str::from_utf8(body).map_err(|_| bad("it is not UTF-8"))?;
+        let text = simdutf8::basic::from_utf8(body).map_err(|_| bad("it is not UTF-8"))?;
         let text = text.trim_start_matches('\u{FEFF}');
         // serde would also take a list, as the fields in order.
         if !text.trim_ascii_start().starts_with('{') {

@@ -3,9 +3,10 @@
 use crate::batch::Id;
 use crate::failure::{Code, Failure};
 use crate::reply::{Reply, Stamp};
-use shardwise::ids::{IdError, checked_hash};
+use shardwise::ids::checked_hash;
 use shardwise::placement::fmix32;
 use shardwise::{Fields, Route, RouteWriter, Shard, Topology};
+use std::borrow::Cow;
 
 /// What the caller means to do on the shard.
 #[derive(Clone, Copy)]
@@ -55,7 +56,8 @@ impl Routes {
 
     /// A moving id is a conflict, so that a caller who checks only the status does not go on to write.
     pub fn one(&self, id: &str, role: Option<Role>) -> Result<Reply, Failure> {
-        let route = self.route(id).map_err(|error| Failure::new(Code::BadId, &error.to_string()))?;
+        let hash = checked_hash(id.as_bytes()).map_err(|error| Failure::new(Code::BadId, &error.to_string()))?;
+        let route = self.topology.route_hash(hash);
         let conflict = route.leaving.map(|_| {
             Fields::default()
                 .with("code", "moving")
@@ -68,26 +70,30 @@ impl Routes {
     }
 
     pub fn many(&self, ids: &[Id<'_>], role: Option<Role>) -> Result<Reply, Failure> {
-        let mut body = Vec::with_capacity(64 + 200 * ids.len());
-        body.extend_from_slice(br#"{"routes":["#);
+        // In a loop of their own the hashes overlap in the processor, and writing never waits for one.
+        let mut hashes = Vec::with_capacity(ids.len());
         for (position, Id(id)) in ids.iter().enumerate() {
             let bad = |cause: &str| Failure::new(Code::BadId, &format!("ids[{position}]: {cause}"));
             let id = id.as_deref().map_err(|cause| bad(cause))?;
-            let route = self.route(id).map_err(|error| bad(&error.to_string()))?;
+            hashes.push(checked_hash(id.as_bytes()).map_err(|error| bad(&error.to_string()))?);
+        }
+        let mut body = Vec::with_capacity(64 + 200 * ids.len());
+        body.extend_from_slice(br#"{"routes":["#);
+        for (position, (id, hash)) in ids.iter().flat_map(|Id(id)| id).zip(hashes).enumerate() {
             if position > 0 {
                 body.push(b',');
             }
-            self.writer.write_with(&mut body, id, &route, self.endpoint(&route, role));
+            let route = self.topology.route_hash(hash);
+            match id {
+                // The parser lends only a string that had no escapes, and so needs none.
+                Cow::Borrowed(id) => self.writer.write_escaped(&mut body, id, &route, self.endpoint(&route, role)),
+                Cow::Owned(id) => self.writer.write_with(&mut body, id, &route, self.endpoint(&route, role)),
+            }
         }
         for part in [r#"],"fingerprint":""#, &self.fingerprint, r#""}"#] {
             body.extend_from_slice(part.as_bytes());
         }
         Ok(Reply { status: 200, body })
-    }
-
-    #[inline(always)]
-    fn route(&self, id: &str) -> Result<Route<'_>, IdError> {
-        Ok(self.topology.route_hash(checked_hash(id.as_bytes())?))
     }
 
     /// An id always reads from the same replica, so it never sees its data go back in time. A moving id has no endpoint.
