@@ -4,7 +4,6 @@ use crate::batch::Id;
 use crate::failure::{Code, Failure};
 use crate::reply::{Reply, Stamp};
 use shardwise::ids::checked_hash;
-use shardwise::placement::fmix32;
 use shardwise::{Fields, Route, RouteWriter, Shard, Topology};
 use std::borrow::Cow;
 
@@ -103,7 +102,9 @@ impl Routes {
         let (primary, replicas) = self.endpoint_fields[route.index].split_first().expect("a shard has a primary");
         Some(match role {
             // The low bits of the mix, since its high bits pick the slot, and the hash's own remainder the shard.
-            Role::Read if !replicas.is_empty() => &replicas[fmix32(route.hash) as usize % replicas.len()],
+            Role::Read if !replicas.is_empty() => {
+                &replicas[self.topology.placement().arithmetic(route.hash).mix as usize % replicas.len()]
+            }
             _ => primary,
         })
     }
