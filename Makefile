@@ -58,7 +58,7 @@ test-rust:
 
 test-js: package worker
 	$(WITH) wasm -- cargo build --features cli
-	$(WITH) wasm node redis chromium firefox -- node --test 'tests/js/*.test.mjs'
+	$(WITH) wasm node redis postgres chromium firefox -- node --test 'tests/js/*.test.mjs'
 
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:

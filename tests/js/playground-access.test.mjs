@@ -20,7 +20,7 @@ test("markup in names and ids stays text, and no exported cell is a formula", as
   assert.ok((await csv("Table of transfers", region("Modulo"))).flat().every((cell) => !/^\s*[=+\-@]/.test(cell)));
 
   await page.getByLabel("Id", { exact: true }).fill(markup);
-  await writeIds(` ${markup}`);
+  await writeIds(`u1\nu2\n ${markup}`);
   await shows("Distribution", "bold</b>");
   for (const summary of await page.locator("summary").all()) await summary.click();
   await region("Distribution").getByRole("cell", { name: markup }).waitFor();

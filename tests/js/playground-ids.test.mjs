@@ -1,7 +1,9 @@
 // Generated, pasted and dropped ids.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { gzipSync } from "node:zlib";
 import { countsOf, startPlayground } from "./playground.mjs";
+import { startPostgres } from "./postgres.mjs";
 import { THREE, TWO } from "./support.mjs";
 
 const { open } = await startPlayground();
@@ -16,7 +18,7 @@ test("generated, pasted, chosen and dropped ids are counted as the package count
   assert.deepEqual(await counts(), countsOf(THREE, { generate: "chinese", count: 10_000 }));
 
   await writeIds("007\n\nuser1 \n用户");
-  await shows("Distribution", /Too few ids.*White space begins or ends 1 id/);
+  await shows("Distribution", /line 3: "user1 " begins or ends with white space.*Too few ids/);
   assert.deepEqual(await counts(), countsOf(THREE, ["007", "user1 ", "用户"]));
 
   const ids = Array.from({ length: 100_000 }, (_, n) => `00${n * n}`);
@@ -74,6 +76,55 @@ test("a long paste adds to the box, which draws only the lines in view", async (
   assert.ok((await region("Distribution").locator(".cm-line").count()) < 500);
   await page.keyboard.type("7");
   await shows("Distribution", /\D1 id/);
+});
+
+test("what is left out or looks rewritten is named with its line, and a refusal has a way out", async (t) => {
+  const { page, write, writeIds, drop, shows, counts } = await open(t);
+  await write(THREE);
+  await writeIds("user_id\n1001\nNULL\n1002\n9.00001E+13\n");
+  await shows(
+    "Distribution",
+    /“user_id” is read as the header.*line 3: "NULL" marks a missing value.*line 5: .*spreadsheet/,
+  );
+  assert.deepEqual(await counts(), countsOf(THREE, ["1001", "1002", "9.00001E+13"]));
+
+  await writeIds("'u1'\n'u2'\n");
+  await shows("Distribution", /not counted: line 1: .*Each whole line/);
+  await page.getByLabel("Column of ids").selectOption("Each whole line is an id");
+  assert.deepEqual(await counts(), countsOf(THREE, ["'u1'", "'u2'"]));
+  await drop("ids.txt.gz", gzipSync("1001\n"));
+  await shows("Distribution", /not counted: .*archive/);
+});
+
+test("what psql prints gives its ids, or a refusal that says how to export them", async (t) => {
+  const psql = await startPostgres(t);
+  const { page, write, writeIds, shows, counts } = await open(t);
+  const select = (columns) =>
+    `SELECT ${columns} FROM (VALUES ('ann', 1007), ('bo', 14), ('cy', 250)) AS users (login, id)`;
+  const expected = countsOf(THREE, ["1007", "14", "250"]);
+  await write(THREE);
+  await writeIds(await psql("-c", select("id")));
+  await shows("Distribution", /not counted: line 2 is the border of a printed table.*psql --csv/);
+  await writeIds(await psql("--csv", "-c", select("id")));
+  assert.deepEqual(await counts(), expected);
+  await writeIds(await psql("-A", "-c", select("id")));
+  await shows("Distribution", 'line 5: "(3 rows)" is printed around a table');
+  assert.deepEqual(await counts(), expected);
+  await writeIds(await psql("-A", "-c", select("*")));
+  await page.getByLabel("Column of ids").selectOption("2: id");
+  assert.deepEqual(await counts(), expected);
+});
+
+test("chance in a thousand random UUIDs is not named as a bad shard count", async (t) => {
+  const { page, region, settled } = await open(t);
+  await page.getByLabel("Kind of id").selectOption("UUIDs");
+  await page.getByLabel("How many").selectOption("1,000");
+  for (const seed of [1, 7, 12, 27]) {
+    await page.getByLabel("Seed").fill(String(seed));
+    await page.getByLabel("Seed").blur();
+    await settled();
+    assert.doesNotMatch(await region("Shard counts").textContent(), /Bad counts/, `seed ${seed}`);
+  }
 });
 
 async function startLongRun({ page }) {

@@ -56,12 +56,18 @@ export async function startShards() {
   return { file, topology: JSON.parse(readFileSync(file, "utf8")), stop: () => (demo.kill(), ended) };
 }
 
-/** One empty Redis server. */
-export async function startRedis() {
+/** A loopback port that nothing listens on, as text. */
+export async function freePort() {
   const probe = createServer().listen(0, "127.0.0.1");
   await once(probe, "listening");
   const port = String(probe.address().port);
   await once(probe.close(), "close");
+  return port;
+}
+
+/** One empty Redis server. */
+export async function startRedis() {
+  const port = await freePort();
   const server = spawn("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", ""], { cwd: temporaryFolder() });
   const ended = once(server, "exit");
   let log = "";

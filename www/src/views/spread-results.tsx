@@ -9,9 +9,28 @@ import { DataTable } from "../widgets/table.js";
 
 const NAMED_COUNTS = 16;
 
-/** The verdict, all that the reader of ids remarked on, and the counts. */
-export function Distribution({ distribution, notes }: SpreadResult): JSX.Element {
-  const { total, shards, verdict, summary, padded, fullest_over_mean, chi_square, chi_square_limit } = distribution;
+/** What was left out, and what was hashed although it may be no id. It goes before the verdict, which depends on it. */
+export function Remarks({ distribution: { padded }, notes }: SpreadResult): JSX.Element {
+  const warnings = notes?.warnings ?? [];
+  return (
+    <>
+      {notes?.header && <Note tone="plain">“{clip(notes.header, 60)}” is read as the header, not as an id.</Note>}
+      {warnings.map(({ message }) => (
+        <Note tone="warning">{message}.</Note>
+      ))}
+      {padded.count > 0 && !warnings.some(({ code }) => code === "padded") && (
+        <Note tone="warning">
+          White space begins or ends {plural(padded.count, "id")}, such as{" "}
+          <code>{JSON.stringify(clip(padded.examples[0]!, 60))}</code>. It is hashed as part of the id.
+        </Note>
+      )}
+    </>
+  );
+}
+
+/** The verdict and the counts. */
+export function Distribution({ distribution }: SpreadResult): JSX.Element {
+  const { total, shards, verdict, summary, fullest_over_mean, chi_square, chi_square_limit } = distribution;
   if (total === 0) return <Note tone="plain">There are no ids in this text.</Note>;
   const [lead, ...detail] = summary.split(":");
   return (
@@ -20,16 +39,6 @@ export function Distribution({ distribution, notes }: SpreadResult): JSX.Element
         <strong>{lead}:</strong>
         {detail.join(":")}
       </p>
-      {padded.count > 0 && (
-        <Note tone="warning">
-          White space begins or ends {plural(padded.count, "id")}, such as{" "}
-          <code>{JSON.stringify(clip(padded.examples[0]!, 60))}</code>. It is hashed as part of the id.
-        </Note>
-      )}
-      {!!notes?.rows_without_id && (
-        <Note tone="warning">Left out for having no id: {plural(notes.rows_without_id, "row")}.</Note>
-      )}
-      {notes?.header && <Note tone="plain">“{clip(notes.header, 60)}” is read as the header, not as an id.</Note>}
       <div class="figures">
         <span>
           <strong>{whole(total)}</strong> {total === 1 ? "id" : "ids"}

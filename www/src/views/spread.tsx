@@ -8,7 +8,7 @@ import { looksLikeTopology, type Topology } from "../topology.js";
 import { Card, firstClick, Note, Result, Segments, Select } from "../widgets/layout.js";
 import type { Workspace } from "../work.js";
 import { FileField, FormatFields, GeneratorFields, PasteField } from "./id-source.js";
-import { Distribution, Sweep } from "./spread-results.js";
+import { Distribution, Remarks, Sweep } from "./spread-results.js";
 
 const SOURCES = [
   ["generate", "Generate"],
@@ -76,8 +76,12 @@ export function Spread({ work, update, topology, isValid, onFile }: Props): JSX.
         {(result ?? failure) && (
           <Result isStale={isStale}>
             {failure && (
-              <Note tone={isQuestion ? "warning" : "error"}>The ids were not counted: {failure.message}.</Note>
+              <Note tone={isQuestion ? "warning" : "error"}>
+                The ids were not counted: {failure.message}.
+                {failure.code === "not_plain_ids" && " If these are the ids, choose “Each whole line is an id”."}
+              </Note>
             )}
+            {result && <Remarks {...result} />}
             {result && <Distribution {...result} />}
           </Result>
         )}
