@@ -18,14 +18,14 @@ pub struct Args {
 enum Format {
     /// Import the Java router's Spring configuration, and list on stderr what is not carried over
     #[command(
-        after_help = "Example:\n  shardwise import spring redis.xml base.properties live.properties > topology.json"
+        after_help = "Example:\n  shardwise import spring app.xml redis.xml *.properties --profile live > topology.json"
     )]
     Spring {
-        /// The XML file that defines the router bean
+        /// The XML file that the service loads
         xml: PathBuf,
-        /// The files that define its placeholders; later ones override earlier ones
-        properties: Vec<PathBuf>,
-        /// The active Spring profiles
+        /// The XML files that it imports, and the properties files that they name. Any other holds system properties
+        files: Vec<PathBuf>,
+        /// The active Spring profiles, or "default" if none is
         #[arg(long = "profile", value_name = "NAME", value_delimiter = ',')]
         profiles: Vec<String>,
         /// The router bean, if the file has several
@@ -36,13 +36,13 @@ enum Format {
 
 impl Args {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let Format::Spring { xml, properties, profiles, bean } = self.format;
+        let Format::Spring { xml, files, profiles, bean } = self.format;
         let is_xml = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("xml"));
         anyhow::ensure!(
-            is_xml(&xml) || !properties.iter().any(is_xml),
+            is_xml(&xml) || !files.iter().any(is_xml),
             "the XML file goes first, and then the properties files"
         );
-        let files = [xml].iter().chain(&properties).map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+        let files = [xml].iter().chain(&files).map(|path| read(path)).collect::<Result<Vec<_>>>()?;
         let sources: Vec<_> = files.iter().map(|(name, bytes)| Source { name, bytes }).collect();
         let imported = spring::import(sources[0], &sources[1..], &Options { profiles, router: bean })?;
         if context.json {

@@ -20,9 +20,12 @@
 //! ```
 
 mod bean;
+mod configurers;
 mod container;
+mod files;
 mod notes;
 mod placeholders;
+mod profiles;
 mod properties;
 mod router;
 mod server;
@@ -31,19 +34,24 @@ mod value;
 mod xml;
 
 use crate::topology::TopologyFile;
+use files::{File, Files};
 use std::fmt;
+use std::rc::Rc;
 
 /// The largest XML or properties file, in bytes.
 pub const MAX_SOURCE_BYTES: usize = 8 * 1024 * 1024;
-/// The deepest nesting of elements, and the longest chain of placeholders, parents or aliases.
+/// The deepest nesting of elements, and the longest chain of placeholders, parents, aliases or imports.
 pub const MAX_DEPTH: usize = 32;
 /// The most text, in bytes, that placeholders may expand to in one import.
 pub const MAX_EXPANDED_BYTES: usize = 2 * MAX_SOURCE_BYTES;
 
+/// The most profiles that are tried when none is chosen.
+const MAX_TRIED_PROFILES: usize = 32;
+
 /// A file as it was saved.
 #[derive(Clone, Copy)]
 pub struct Source<'file> {
-    /// What messages call it.
+    /// Its path, whose end is matched with the locations in the XML.
     pub name: &'file str,
     /// Its contents.
     pub bytes: &'file [u8],
@@ -52,7 +60,7 @@ pub struct Source<'file> {
 /// What the files may leave open.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// The active Spring profiles. With none, a bean that depends on the choice is refused.
+    /// The active Spring profiles. With none, a topology that depends on the choice is refused.
     pub profiles: Vec<String>,
     /// The id of the router bean, where there are several.
     pub router: Option<String>,
@@ -89,38 +97,61 @@ impl fmt::Display for ImportError {
 
 impl std::error::Error for ImportError {}
 
-/// Imports a Spring XML file. Later properties files override earlier ones.
-pub fn import(xml: Source<'_>, properties: &[Source<'_>], options: &Options) -> Result<Imported, ImportError> {
-    if let Some(source) = properties.iter().chain([&xml]).find(|source| source.bytes.len() > MAX_SOURCE_BYTES) {
-        let cause = format!("the file is larger than the limit of {MAX_SOURCE_BYTES} bytes");
-        return Err(Fault { line: None, cause }.in_file(*source));
+/// Imports the Spring XML file that a service loads. `others` holds the XML that it imports, and its properties files.
+///
+/// The XML decides which files are read, and in which order. A properties file that it does not name holds system
+/// properties, and among those a later file overrides an earlier one.
+pub fn import(xml: Source<'_>, others: &[Source<'_>], options: &Options) -> Result<Imported, ImportError> {
+    let files = files::read(&[&[xml], others].concat())?;
+    let named = profiles::named(&files);
+    let under = |profiles: &[&str]| import_under(&files, profiles, options.router.as_deref());
+    let chosen: Vec<_> = options.profiles.iter().map(|profile| profile.trim()).collect();
+    let mut imported = under(&chosen);
+    if chosen.is_empty() && !named.is_empty() {
+        // The service may run under any profiles, so each alone and all together must give the same.
+        let all: Vec<_> = named.into_iter().collect();
+        let topology = |result: Result<Imported, ImportError>| result.map(|imported| imported.file);
+        let is_same = |profiles: &[&str]| topology(under(profiles)) == topology(imported.clone());
+        if all.len() > MAX_TRIED_PROFILES || !all.chunks(1).chain([&all[..]]).all(is_same) {
+            let list = all.iter().take(MAX_TRIED_PROFILES).map(|name| quoted(name)).collect::<Vec<_>>().join(", ");
+            let fix = "name the active ones with --profile, or give --profile default if none is";
+            return Err(xml.fault(format_args!("the result depends on the profiles {list}; {fix}")));
+        }
+    } else if let Ok(imported) = &mut imported {
+        let unknown = chosen.iter().filter(|&&profile| profile != profiles::DEFAULT && !named.contains(profile));
+        imported.notes.extend(unknown.map(|profile| format!("no <beans> has the profile {}", quoted(profile))));
     }
-    let root = xml::parse(xml.bytes).map_err(|fault| fault.in_file(xml))?;
-    let mut container = container::Container::new(&root, &options.profiles).map_err(|fault| fault.in_file(xml))?;
-    let configurer = properties::Configurer::find(&container).map_err(|fault| fault.in_file(xml))?;
-    configurer.check_order(properties).map_err(|fault| fault.in_file(xml))?;
-    container.placeholders = placeholders::Placeholders::new(configurer.read(properties)?);
-
-    let mut notes = notes::Notes::default();
-    let file = router::pairs(&container, options.router.as_deref(), &mut notes)
-        .and_then(|pairs| shards::topology(&pairs, &mut notes))
-        .map_err(|fault| fault.in_file(xml))?;
-    Ok(Imported { file, notes: notes.finish(&container) })
+    imported
 }
 
-/// An [`ImportError`] whose file the caller knows.
-struct Fault {
-    line: Option<usize>,
-    cause: String,
+fn import_under(all: &[File<'_>], profiles: &[&str], router: Option<&str>) -> Result<Imported, ImportError> {
+    let (files, mut notes) = (Files::new(all), notes::Notes::default());
+    let environment = configurers::environment(&files, profiles)?;
+    let mut container = container::Loader::load(&files, profiles, &environment, &mut notes)?;
+    let configurers = configurers::find(&container, &files, environment, &mut notes)?;
+    container.placeholders = placeholders::Placeholders::new(configurers);
+    let pairs = router::pairs(&container, all[0].source, router, &mut notes)?;
+    let file = shards::topology(&pairs, &mut notes)?;
+    container.placeholders.note_defaults(&mut notes);
+    Ok(Imported { file, notes: notes.finish() })
 }
 
-impl Fault {
-    fn at(line: usize, cause: impl Into<String>) -> Self {
-        Self { line: Some(line), cause: cause.into() }
+impl Source<'_> {
+    fn fault(self, cause: impl fmt::Display) -> ImportError {
+        ImportError { file: self.name.to_owned(), line: None, cause: cause.to_string() }
     }
+}
 
-    fn in_file(self, source: Source<'_>) -> ImportError {
-        ImportError { file: source.name.to_owned(), line: self.line, cause: self.cause }
+/// Where something is written.
+#[derive(Clone, Default)]
+struct Origin {
+    file: Rc<str>,
+    line: usize,
+}
+
+impl Origin {
+    fn fault(&self, cause: impl fmt::Display) -> ImportError {
+        ImportError { file: self.file.to_string(), line: Some(self.line), cause: cause.to_string() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What an import tells the operator beside the topology.
 
 use super::bean::Bean;
-use super::container::Container;
+use super::files::{File, Location};
 use super::quoted;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,17 @@ pub(super) struct Notes {
 
 impl Notes {
     pub fn add(&mut self, note: String) {
-        self.list.push(note);
+        if !self.list.contains(&note) {
+            self.list.push(note);
+        }
+    }
+
+    /// Only the service knows every file that a wildcard matches.
+    pub fn record_wildcard(&mut self, written: &str, location: &Location, found: &[&File<'_>]) {
+        if location.has_wildcard {
+            let names: Vec<_> = found.iter().map(|file| quoted(file.source.name)).collect();
+            self.add(format!("{} was taken to match only {}, in that order", quoted(written), names.join(", ")));
+        }
     }
 
     pub fn leave(&mut self, what: &str, bean: &str) {
@@ -30,13 +40,7 @@ impl Notes {
         bean.properties.keys().for_each(|name| self.leave(&format!("property {}", quoted(name)), &bean.label));
     }
 
-    pub fn finish(mut self, container: &Container<'_>) -> Vec<String> {
-        for name in container.placeholders.defaulted.borrow().iter() {
-            self.list.push(format!("no properties file defines {}, so its default was used", quoted(name)));
-        }
-        for import in container.imports() {
-            self.list.push(format!("the <import> on line {} was not followed", import.line));
-        }
+    pub fn finish(mut self) -> Vec<String> {
         for (what, beans) in &self.left {
             let mut owners = beans.iter().take(NAMED).cloned().collect::<Vec<_>>().join(", ");
             if beans.len() > NAMED {

@@ -6,7 +6,7 @@ use super::notes::Notes;
 use super::server::Server;
 use super::value::Value;
 use super::xml::Element;
-use super::{Fault, quoted};
+use super::{ImportError, Source, quoted};
 use crate::placement::MAX_SHARDS;
 use std::collections::HashSet;
 
@@ -26,10 +26,18 @@ pub(super) struct Pair {
     pub read: Server,
 }
 
-pub(super) fn pairs(container: &Container<'_>, chosen: Option<&str>, notes: &mut Notes) -> Result<Vec<Pair>, Fault> {
+/// A fault that has no line is laid at `first_file`.
+pub(super) fn pairs(
+    container: &Container<'_>,
+    first_file: Source<'_>,
+    chosen: Option<&str>,
+    notes: &mut Notes,
+) -> Result<Vec<Pair>, ImportError> {
     let element = match chosen {
-        Some(name) => container.find(name).map_err(|cause| Fault { line: None, cause })?,
-        None => find_router(container)?,
+        Some(name) => container.find(name).map_err(|cause| first_file.fault(cause))?,
+        None => find_router(container)?.ok_or_else(|| {
+            first_file.fault(format_args!("no bean has the property {} or {}", WRITE.list, READ.list))
+        })?,
     };
     let mut router = Bean::new(container, element)?;
     let (writes, reads) = (WRITE.templates(container, &mut router)?, READ.templates(container, &mut router)?);
@@ -52,7 +60,7 @@ impl Side {
         &self,
         container: &Container<'xml>,
         router: &mut Bean<'xml>,
-    ) -> Result<Vec<(String, Value<'xml>)>, Fault> {
+    ) -> Result<Vec<(String, Value<'xml>)>, ImportError> {
         let (list, map) = (router.require(self.list)?, router.require(self.map)?);
         let (keys, entries) = (list.texts(container)?, map.entries(container)?);
         if !(1..=MAX_SHARDS).contains(&keys.len()) {
@@ -78,7 +86,7 @@ impl Side {
 }
 
 /// The one bean, inner or not, that sets or inherits any of the router's properties.
-fn find_router<'xml>(container: &Container<'xml>) -> Result<&'xml Element, Fault> {
+fn find_router<'xml>(container: &Container<'xml>) -> Result<Option<&'xml Element>, ImportError> {
     let mut beans = Vec::new();
     container.definitions.iter().for_each(|definition| collect_beans(definition, &mut beans));
     let is_routers = |name: String| [WRITE.list, WRITE.map, READ.list, READ.map].contains(&name.as_str());
@@ -90,15 +98,13 @@ fn find_router<'xml>(container: &Container<'xml>) -> Result<&'xml Element, Fault
         bean.attribute("abstract") != Some("true")
             && lineage.into_iter().any(|definition| setters.contains(&std::ptr::from_ref(definition)))
     });
-    match (routers.next(), routers.next()) {
-        (Some(router), None) => Ok(router),
-        (Some(first), Some(second)) => {
+    let Some(first) = routers.next() else { return Ok(None) };
+    // A file that is imported twice gives the same router twice.
+    match routers.find(|&other| !std::ptr::eq(other, first)) {
+        None => Ok(Some(first)),
+        Some(second) => {
             let both = format!("{} and {}", label(first), label(second));
-            Err(Fault::at(second.line, format!("{both} are both routers; choose one with --bean or --profile")))
-        }
-        (None, _) => {
-            let cause = format!("no bean has the property {} or {}{}", WRITE.list, READ.list, container.import_hint());
-            Err(Fault { line: None, cause })
+            Err(second.origin.fault(format_args!("{both} are both routers; choose one with --bean")))
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::notes::Notes;
 use super::router::Pair;
 use super::server::Server;
-use super::{Fault, quoted};
+use super::{ImportError, quoted};
 use crate::Topology;
 use crate::placement::Kind;
 use crate::topology::{FORMAT_VERSION, PlacementEntry, Problem, Sensitive, SettingsEntry, ShardEntry, TopologyFile};
@@ -11,13 +11,13 @@ use std::collections::HashSet;
 
 const PASSWORD_VARIABLE: &str = "REDIS_PASSWORD";
 
-pub(super) fn topology(pairs: &[Pair], notes: &mut Notes) -> Result<TopologyFile, Fault> {
+pub(super) fn topology(pairs: &[Pair], notes: &mut Notes) -> Result<TopologyFile, ImportError> {
     let mut shards = pairs.iter().map(|pair| shard(pair, notes)).collect::<Result<Vec<_>, _>>()?;
     name_passwords(pairs, &mut shards, notes);
     if shards.iter().any(|shard| shard.settings.timeout_ms == Some(0)) {
         let cause =
             "Jedis's timeout 0 became \"timeout_ms\": 0, with which a command waits for ever on a silent primary";
-        notes.add(format!("{cause}; consider a deadline"));
+        notes.add(format!("{cause}; consider a deadline (Spring Data Redis 1.x reads a factory's 0 as 2000)"));
     }
     let defaults = SettingsEntry {
         database: hoist(&mut shards, |settings| &mut settings.database),
@@ -40,11 +40,11 @@ pub(super) fn topology(pairs: &[Pair], notes: &mut Notes) -> Result<TopologyFile
     Ok(file)
 }
 
-fn shard(Pair { write_key, write, read }: &Pair, notes: &mut Notes) -> Result<ShardEntry, Fault> {
+fn shard(Pair { write_key, write, read }: &Pair, notes: &mut Notes) -> Result<ShardEntry, ImportError> {
     if read.database != write.database {
         let (reads, writes) = (read.database, write.database);
         let cause = format!("{} reads database {reads}, but {} writes database {writes}", read.label, write.label);
-        return Err(Fault::at(read.line, cause + ", so reads never see the writes"));
+        return Err(read.origin.fault(cause + ", so reads never see the writes"));
     }
     let has_own_login = (&read.username, &read.password) != (&write.username, &write.password);
     let replica = (read.address != write.address).then_some(read);
@@ -108,8 +108,8 @@ fn hoist<T: Clone + PartialEq>(
 }
 
 /// The operator has beans to fix, and no JSON.
-fn in_terms_of_beans(problem: &Problem, pairs: &[Pair]) -> Fault {
-    let (mut line, mut cause) = (None, format!("{}: {}", problem.path, problem.cause));
+fn in_terms_of_beans(problem: &Problem, pairs: &[Pair]) -> ImportError {
+    let (mut origin, mut cause) = (None, format!("{}: {}", problem.path, problem.cause));
     for (index, Pair { write_key, write, read }) in pairs.iter().enumerate() {
         let key = quoted(write_key);
         for (field, server, name) in [
@@ -118,9 +118,9 @@ fn in_terms_of_beans(problem: &Problem, pairs: &[Pair]) -> Fault {
             ("name", write, format!("the write key {key}")),
         ] {
             let path = format!("$.shards[{index}].{field}");
-            line = line.or((problem.path == path).then_some(server.line));
+            origin = origin.or((problem.path == path).then_some(&server.origin));
             cause = cause.replacen(&path, &name, 1);
         }
     }
-    Fault { line, cause }
+    origin.unwrap_or(&pairs[0].write.origin).fault(cause)
 }

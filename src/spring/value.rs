@@ -3,7 +3,7 @@
 use super::bean::{Bean, label};
 use super::container::Container;
 use super::xml::Element;
-use super::{Fault, quoted};
+use super::{ImportError, Origin, quoted};
 use std::fmt::Display;
 
 /// A property's name is copied for every bean that inherits it, so it is cut here. No name that matters is as long.
@@ -11,7 +11,7 @@ const MAX_NAME_BYTES: usize = 128;
 
 pub(super) struct Value<'xml> {
     form: Form<'xml>,
-    line: usize,
+    pub origin: Origin,
     /// What messages call it.
     place: String,
     /// The parent bean's value, which a collection may extend.
@@ -67,17 +67,12 @@ impl<'xml> Form<'xml> {
 }
 
 impl<'xml> Value<'xml> {
-    pub fn new(form: Form<'xml>, line: usize, place: String, inherited: Option<Self>) -> Self {
-        Self { form, line, place, inherited: inherited.map(Box::new) }
+    pub fn new(form: Form<'xml>, origin: &Origin, place: String, inherited: Option<Self>) -> Self {
+        Self { form, origin: origin.clone(), place, inherited: inherited.map(Box::new) }
     }
 
-    pub fn from_attribute(element: &'xml Element, name: &str, owner: &str) -> Option<Self> {
-        let (_, form) = Form::shorthand(name, element.attribute(name)?);
-        Some(Self::new(form, element.line, format!("{name} of {owner}"), None))
-    }
-
-    pub fn fault(&self, cause: impl Display) -> Fault {
-        Fault::at(self.line, format!("{}: {cause}", self.place))
+    pub fn fault(&self, cause: impl Display) -> ImportError {
+        self.origin.fault(format_args!("{}: {cause}", self.place))
     }
 
     pub fn is_text(&self) -> bool {
@@ -88,17 +83,21 @@ impl<'xml> Value<'xml> {
         matches!(self.form, Form::Null)
     }
 
-    fn expected(&self, kind: &str) -> Fault {
+    fn expected(&self, kind: &str) -> ImportError {
         match self.form {
             Form::Missing => self.fault("it needs exactly one value, reference or inner element"),
             _ => self.fault(format_args!("it is not {kind}")),
         }
     }
 
+    /// The text as it stands in the XML.
+    pub fn written(&self) -> Result<&'xml str, ImportError> {
+        if let Form::Text(text) = self.form { Ok(text) } else { Err(self.expected("text")) }
+    }
+
     /// The text with its placeholders expanded and its ends trimmed.
-    pub fn text(&self, container: &Container<'xml>) -> Result<String, Fault> {
-        let Form::Text(text) = self.form else { return Err(self.expected("text")) };
-        let text = container.placeholders.expand(text).map_err(|error| self.fault(error))?;
+    pub fn text(&self, container: &Container<'xml>) -> Result<String, ImportError> {
+        let text = container.placeholders.expand(self.written()?).map_err(|error| self.fault(error))?;
         if text.contains("#{") {
             return Err(self.fault("a #{…} expression is not evaluated; write its value or a ${…} placeholder"));
         }
@@ -109,19 +108,17 @@ impl<'xml> Value<'xml> {
     }
 
     /// A password, as text or as the argument of a `RedisPassword`. It is only for comparing with others.
-    pub fn secret(&self, container: &Container<'xml>) -> Result<String, Fault> {
+    pub fn secret(&self, container: &Container<'xml>) -> Result<String, ImportError> {
         let wrapped = if self.is_text() { None } else { self.bean(container)?.arguments.pop() };
-        let Form::Text(text) = wrapped.map_or(self.form, |(_, argument)| argument.form) else {
-            return Err(self.expected("text"));
-        };
+        let text = wrapped.as_ref().map_or(self, |argument| &argument.value).written()?;
         container.placeholders.expand_secret(text).map_err(|error| self.fault(error))
     }
 
-    pub fn number<T: std::str::FromStr>(&self, container: &Container<'xml>, kind: &str) -> Result<T, Fault> {
+    pub fn number<T: std::str::FromStr>(&self, container: &Container<'xml>, kind: &str) -> Result<T, ImportError> {
         self.text(container)?.parse().map_err(|_| self.expected(kind))
     }
 
-    pub fn flag(&self, container: &Container<'xml>) -> Result<bool, Fault> {
+    pub fn flag(&self, container: &Container<'xml>) -> Result<bool, ImportError> {
         match self.text(container)?.to_ascii_lowercase().as_str() {
             "true" | "on" | "yes" | "1" => Ok(true),
             "false" | "off" | "no" | "0" => Ok(false),
@@ -130,7 +127,7 @@ impl<'xml> Value<'xml> {
     }
 
     /// The inner element, or the definition that a reference leads to.
-    pub fn element(&self, container: &Container<'xml>) -> Result<&'xml Element, Fault> {
+    pub fn element(&self, container: &Container<'xml>) -> Result<&'xml Element, ImportError> {
         match self.form {
             Form::Reference(name) => container.find(name).map_err(|cause| self.fault(cause)),
             Form::Inner(element) => Ok(element),
@@ -138,7 +135,7 @@ impl<'xml> Value<'xml> {
         }
     }
 
-    pub fn bean(&self, container: &Container<'xml>) -> Result<Bean<'xml>, Fault> {
+    pub fn bean(&self, container: &Container<'xml>) -> Result<Bean<'xml>, ImportError> {
         match self.element(container)? {
             element if element.name != "bean" => Err(self.expected("a bean")),
             element if element.attribute("abstract") == Some("true") => {
@@ -149,36 +146,36 @@ impl<'xml> Value<'xml> {
     }
 
     /// The texts in a list, or in one text with commas.
-    pub fn texts(&self, container: &Container<'xml>) -> Result<Vec<String>, Fault> {
+    pub fn texts(&self, container: &Container<'xml>) -> Result<Vec<String>, ImportError> {
         if self.is_text() {
             return Ok(self.text(container)?.split(',').map(|text| text.trim().to_owned()).collect());
         }
+        self.items(container)?.iter().map(|item| item.text(container)).collect()
+    }
+
+    pub fn items(&self, container: &Container<'xml>) -> Result<Vec<Self>, ImportError> {
         let items = self.members(container, &["list", "set", "array"])?;
-        items.into_iter().map(|item| self.part(Form::of(item), item.line, "an item").text(container)).collect()
+        Ok(items.into_iter().map(|item| self.part(Form::of(item), &item.origin, "an item")).collect())
     }
 
     /// The keys and values in a map, in order.
-    pub fn entries(&self, container: &Container<'xml>) -> Result<Vec<(String, Self)>, Fault> {
+    pub fn entries(&self, container: &Container<'xml>) -> Result<Vec<(String, Self)>, ImportError> {
         let entry = |entry: &'xml Element| {
             let child = entry.children_named("key").next().map(|key| Form::inside(key, "", ""));
             let key = entry.attribute("key").map(Form::Text).or(child).unwrap_or(Form::Missing);
-            let key = self.part(key, entry.line, "a key").text(container)?;
+            let key = self.part(key, &entry.origin, "a key").text(container)?;
             let name = format!("entry {}", quoted(&key));
-            Ok((key, self.part(Form::inside(entry, "value", "value-ref"), entry.line, &name)))
+            Ok((key, self.part(Form::inside(entry, "value", "value-ref"), &entry.origin, &name)))
         };
         self.members(container, &["map"])?.into_iter().map(entry).collect()
     }
 
-    fn members(&self, container: &Container<'xml>, kinds: &[&str]) -> Result<Vec<&'xml Element>, Fault> {
+    pub fn members(&self, container: &Container<'xml>, kinds: &[&str]) -> Result<Vec<&'xml Element>, ImportError> {
         let collection = self.element(container)?;
         if !kinds.contains(&collection.name.as_str()) {
             return Err(self.expected(&format!("a <{}>", kinds[0])));
         }
-        let merges = matches!(self.form, Form::Inner(_))
-            && collection
-                .attribute("merge")
-                .and_then(|merge| merge.parse().ok())
-                .unwrap_or(container.merges_by_default);
+        let merges = matches!(self.form, Form::Inner(_)) && collection.merges;
         let mut members = match &self.inherited {
             Some(inherited) if merges => inherited.members(container, kinds)?,
             _ => Vec::new(),
@@ -187,7 +184,7 @@ impl<'xml> Value<'xml> {
         Ok(members)
     }
 
-    fn part(&self, form: Form<'xml>, line: usize, name: &str) -> Self {
-        Self::new(form, line, format!("{name} in {}", self.place), None)
+    fn part(&self, form: Form<'xml>, origin: &Origin, name: &str) -> Self {
+        Self::new(form, origin, format!("{name} in {}", self.place), None)
     }
 }

@@ -1,9 +1,10 @@
 //! Bytes to a tree of elements, within the limits of size and nesting.
 
-use super::{Fault, MAX_DEPTH, quoted};
+use super::{ImportError, MAX_DEPTH, Origin, Source, quoted};
 use encoding_rs::{Encoding, UTF_8};
+use std::rc::Rc;
 use xml::attribute::OwnedAttribute;
-use xml::common::Position;
+use xml::common::{Position, TextPosition};
 use xml::reader::{ParserConfig, XmlEvent};
 
 /// The parser copies every namespace for every element, so their number and length are bounded.
@@ -14,7 +15,11 @@ const MAX_NAMESPACE_BYTES: usize = 256;
 pub(super) struct Element {
     /// The name without its prefix, so `<util:list>` is a `list`.
     pub name: String,
-    pub line: usize,
+    pub origin: Origin,
+    /// Whether a collection here extends its parent bean's, by its own `merge` or by its `<beans>`.
+    pub merges: bool,
+    /// Whether Spring fills in the properties that a bean here leaves out.
+    pub autowires: bool,
     pub attributes: Vec<OwnedAttribute>,
     pub children: Vec<Element>,
     pub text: String,
@@ -24,6 +29,13 @@ impl Element {
     pub fn attribute(&self, name: &str) -> Option<&str> {
         let is_wanted = |found: &&OwnedAttribute| found.name.prefix.is_none() && found.name.local_name == name;
         self.attributes.iter().find(is_wanted).map(|attribute| attribute.value.as_str())
+    }
+
+    /// A setting that `<beans>` gives a default for.
+    fn is_on(&self, setting: &str, default: bool) -> bool {
+        let value =
+            if self.name == "beans" { self.attribute(&format!("default-{setting}")) } else { self.attribute(setting) };
+        value.filter(|&value| value != "default").map_or(default, |value| !matches!(value, "false" | "no"))
     }
 
     /// The attributes in one of Spring's shorthand namespaces, `p` or `c`.
@@ -44,33 +56,38 @@ impl Element {
     }
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Element, Fault> {
-    let (text, ..) = declared_encoding(bytes)?.decode(bytes);
+pub(super) fn parse(source: Source<'_>) -> Result<Element, ImportError> {
+    let file: Rc<str> = source.name.into();
+    let at = |position: TextPosition| Origin { file: file.clone(), line: position.row as usize + 1 };
+    let (text, ..) = declared_encoding(source)?.decode(source.bytes);
     let mut reader = config().override_encoding(Some(xml::Encoding::Utf8)).create_reader(text.as_bytes());
-    let (mut open, mut current) = (Vec::new(), Element::default());
+    let (mut open, mut current) = (Vec::<Element>::new(), Element::default());
     loop {
         // The parser's own message can quote part of a password.
         let event = reader.next().map_err(|error| {
             let column = error.position().column + 1;
             let hint = "check tags, quotes and entities, and write & as &amp; and < as &lt;";
-            Fault::at(error.position().row as usize + 1, format!("this is not XML at column {column}; {hint}"))
+            at(error.position()).fault(format!("this is not XML at column {column}; {hint}"))
         })?;
-        let line = reader.position().row as usize + 1;
+        let origin = at(reader.position());
         match event {
             // The parser would take an external entity for empty text, and so lose a host or a password in silence.
             XmlEvent::Doctype { syntax } if syntax.contains("<!ENTITY") => {
-                return Err(Fault::at(
-                    line,
-                    "entities are not expanded; write their text in place, or use placeholders",
-                ));
+                return Err(origin.fault("entities are not expanded; write their text in place, or use placeholders"));
             }
             XmlEvent::StartElement { name, attributes, namespace } => {
                 let is_long = |(prefix, uri): (&str, &str)| prefix.len() + uri.len() > MAX_NAMESPACE_BYTES;
                 if namespace.0.len() > MAX_NAMESPACES || namespace.iter().any(is_long) {
                     let limit = format!("the limit of {MAX_NAMESPACES}, each of {MAX_NAMESPACE_BYTES} bytes");
-                    return Err(Fault::at(line, format!("the namespaces are past {limit}")));
+                    return Err(origin.fault(format!("the namespaces are past {limit}")));
                 }
-                let child = Element { name: name.local_name, line, attributes, ..Element::default() };
+                if open.len() == MAX_DEPTH {
+                    return Err(origin.fault(format!("elements are nested deeper than the limit of {MAX_DEPTH}")));
+                }
+                let mut child = Element { name: name.local_name, origin, attributes, ..Element::default() };
+                let scope = open.iter().chain([&current]).rfind(|outer| outer.name == "beans");
+                child.merges = child.is_on("merge", scope.is_some_and(|scope| scope.merges));
+                child.autowires = child.is_on("autowire", scope.is_some_and(|scope| scope.autowires));
                 open.push(std::mem::replace(&mut current, child));
             }
             XmlEvent::EndElement { .. } => {
@@ -81,12 +98,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Element, Fault> {
             XmlEvent::EndDocument => break,
             _ => {}
         }
-        if open.len() > MAX_DEPTH {
-            return Err(Fault::at(line, format!("elements are nested deeper than the limit of {MAX_DEPTH}")));
-        }
     }
-    let root = current.children.pop().filter(|root| root.name == "beans");
-    root.ok_or_else(|| Fault::at(1, "the root element is not <beans>, so this is not a Spring configuration"))
+    Ok(current.children.pop().unwrap_or_default())
 }
 
 fn config() -> ParserConfig {
@@ -101,10 +114,10 @@ fn config() -> ParserConfig {
 }
 
 /// A byte order mark overrides this when the text is decoded.
-fn declared_encoding(bytes: &[u8]) -> Result<&'static Encoding, Fault> {
-    let Ok(XmlEvent::StartDocument { encoding: label, .. }) = config().create_reader(bytes).next() else {
+fn declared_encoding(source: Source<'_>) -> Result<&'static Encoding, ImportError> {
+    let Ok(XmlEvent::StartDocument { encoding: label, .. }) = config().create_reader(source.bytes).next() else {
         return Ok(UTF_8);
     };
     let encoding = Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::output_encoding);
-    encoding.ok_or_else(|| Fault::at(1, format!("the encoding {} is unknown", quoted(&label))))
+    encoding.ok_or_else(|| source.fault(format!("the encoding {} is unknown", quoted(&label))))
 }

@@ -10,7 +10,7 @@ fn follows_the_beans_however_they_are_written() {
         imported.notes,
         [
             "set REDIS_PASSWORD to the password of bean \"eastPrimary\"",
-            "Jedis's timeout 0 became \"timeout_ms\": 0, with which a command waits for ever on a silent primary; consider a deadline",
+            "Jedis's timeout 0 became \"timeout_ms\": 0, with which a command waits for ever on a silent primary; consider a deadline (Spring Data Redis 1.x reads a factory's 0 as 2000)",
             "no properties file defines \"timeout\", so its default was used",
             "not carried over: property \"testOnBorrow\" (bean \"pool\")",
             "the templates write JDK-serialized keys; reach them with `shardwise exec --jdk-keys`",
@@ -79,11 +79,11 @@ fn different_passwords_get_variables_of_their_own() {
 #[test]
 fn what_a_topology_cannot_say_is_noted() {
     let xml = edited("p:port=\"7004\"", "p:port='7004' p:password='other-SECRET'").replace("\"20\"", "'-1'");
-    let imported = import(with_beans(&xml, "<import resource='mail.xml'/>"), "").unwrap();
+    let imported = import(&xml, "").unwrap();
     assert!(imported.file.shards[1].replicas.is_empty());
     assert_eq!(imported.file.defaults.unwrap().pool_size, None);
     let notes = imported.notes.join("\n");
-    for words in ["reads go to the primary (bean \"westReplica\")", "no limit (bean \"pool\")", "was not followed"] {
+    for words in ["reads go to the primary (bean \"westReplica\")", "no limit (bean \"pool\")"] {
         assert!(notes.contains(words), "{notes}");
     }
 }
@@ -91,10 +91,15 @@ fn what_a_topology_cannot_say_is_noted() {
 #[test]
 fn profiles_must_be_chosen_where_they_matter() {
     let xml = with_beans(XML, "<beans profile='qa,dev'><bean id='archive' parent='server' p:port='7105'/></beans>");
-    assert_refused(import(&xml, ""), &["bean \"archive\" is defined on lines", "--profile"]);
+    assert_refused(import(&xml, ""), &["depends on the profiles \"dev\", \"qa\"", "--profile"]);
     let with =
         |profile: &str| import_with(&xml, "", &Options { profiles: vec![profile.into()], router: None }).unwrap();
-    assert_eq!(with("live").file, expected());
+    assert_eq!(with("default").file, expected());
+    assert!(with("deb").notes.contains(&"no <beans> has the profile \"deb\"".to_owned()));
+    assert_eq!(
+        import(with_beans(XML, "<beans profile='dev'><bean id='mailer'/></beans>"), "").unwrap().file,
+        expected()
+    );
     assert_eq!(with("dev").file.shards[2].primary, Some("127.0.0.1:7105".into()));
 }
 
@@ -104,4 +109,23 @@ fn one_of_several_routers_must_be_chosen() {
     assert_refused(import(&xml, ""), &["bean \"router\" and bean \"sessions\"", "--bean"]);
     let options = Options { router: Some("sessions".into()), ..Options::default() };
     assert_eq!(import_with(&xml, "", &options).unwrap().file, expected());
+}
+
+#[test]
+fn a_shard_info_overrides_its_factory() {
+    let with = |arguments: &str| {
+        let info =
+            format!("<bean class='JedisShardInfo' p:password='${{password}}' p:soTimeout='0'>{arguments}</bean>");
+        let property = format!("p:port='9' p:useSsl='true'><property name='shardInfo'>{info}</property></bean>");
+        import(edited(ARCHIVE, &format!("<bean id='archive' parent='server' {property}")), "")
+    };
+    let host = "<constructor-arg value='127.0.0.1'/>";
+    let imported = with(&format!("{host}<constructor-arg type='int' value='7005'/>")).unwrap();
+    assert_eq!(imported.file, expected());
+    assert!(imported.notes.concat().contains("\"port\", which shardInfo overrides"));
+    assert_refused(with(&format!("{host}<constructor-arg value='7005'/>")), &["uses port 6379", "type=\"int\""]);
+    assert_refused(with("<constructor-arg value='redis://:SECRET@127.0.0.1'/>"), &["not a bare host"]);
+    let autowired =
+        with_beans(&edited("<beans ", "<beans default-autowire='byType' "), "<bean class='JedisShardInfo'/>");
+    assert_refused(import(autowired, ""), &["autowiring"]);
 }

@@ -31,7 +31,7 @@ fn prints_no_topology_after_a_fault() {
 
 #[test]
 fn the_guide_shows_what_the_command_prints() {
-    let guide = include_str!("../../docs/from-java.md");
+    let guide = include_str!("../../docs/spring-import.md");
     let command = "import spring shop.xml shop.properties";
     assert!(guide.contains(&format!("$ shardwise {command} > topology.json\n{}```", run(command).2)));
 }

@@ -4,6 +4,8 @@
 mod beans;
 #[cfg(feature = "cli")]
 mod cli;
+mod container;
+mod files;
 mod properties;
 mod refusals;
 

@@ -19,7 +19,7 @@ fn reads_the_whole_syntax() {
         ("n=a\\\n    b\\\r\n c", "abc"),
         ("n=a\\", "a"),
         ("n=x\rn=a", "a"),
-        ("\u{FEFF}n=中", "中"),
+        ("\u{FEFF}# Redis\nn=a", "a"),
         ("! note\\\nn=a#b", "a#b"),
         ("# see C:\\users\nn=a", "a"),
         ("n=\\u4e2d\\uD83D\\uDE00", "中😀"),
@@ -29,6 +29,8 @@ fn reads_the_whole_syntax() {
         assert_eq!(expanded("${n}", properties).unwrap(), value, "{properties}");
     }
     assert_eq!(expanded("${n}", b"n=caf\xE9").unwrap(), "café");
+    assert_refused(expanded("${n:x}", "\u{FEFF}n=a").map(|_| unreachable!()), &["byte order mark", "first key \"n\""]);
+    assert_refused(import(XML, b"\xFF\xFEn\0=\0a\0"), &["overrides.properties", "UTF-16"]);
     assert_refused(import(XML, "\npassword=\\uSECRET"), &["overrides.properties, line 2", "hex digits"]);
 }
 
@@ -49,18 +51,10 @@ fn placeholders_nest_and_have_defaults() {
 }
 
 #[test]
-fn the_xml_can_list_properties_and_name_their_encoding() {
-    let configurer = |settings: &str| {
-        let inline = "<props><prop key='timeout'>40</prop><prop key='database'>5</prop></props>";
-        let bean = format!("<bean class='PropertyPlaceholderConfigurer' {settings}><property name='properties'>");
-        with_beans(&XML.replace(">archive<", ">${n:x}<"), &format!("{bean}{inline}</property></bean>"))
-    };
-    let file = import(configurer("p:fileEncoding='GBK'"), encoding_rs::GBK.encode("n=仓库").0).unwrap().file;
-    assert_eq!((&*file.shards[2].name, file.shards[0].settings.timeout_ms), ("仓库", Some(40)));
-    assert_eq!(file.defaults.unwrap().database, Some(2));
-    assert_eq!(import(configurer("p:localOverride='true'"), "").unwrap().file.defaults.unwrap().database, Some(5));
-    let twice = configurer("").replace("key='timeout'", "key='database'");
-    assert_refused(import(twice, ""), &["\"database\" has two values"]);
+fn the_xml_can_name_the_encoding_of_its_properties() {
+    let locations = "location='shop.properties,overrides.properties' file-encoding='GBK'";
+    let xml = with_beans(&XML.replace(">archive<", ">${n}<"), &format!("<property-placeholder {locations}/>"));
+    assert_eq!(import(xml, encoding_rs::GBK.encode("n=仓库").0).unwrap().file.shards[2].name, "仓库");
 }
 
 #[test]
@@ -80,35 +74,4 @@ fn expansion_is_bounded() {
     assert!(import(XML, chain(|next| format!("${{p{next}}}"), 30)).is_ok());
     assert_refused(import(XML, chain(|next| format!("${{p{next}}}"), 31)), &["deeper than the limit of 32"]);
     assert_refused(import(XML, chain(|next| format!("${{p{next}}}").repeat(9), 20)), &["expand past the limit"]);
-}
-
-#[test]
-fn what_the_xml_says_of_its_properties_is_followed_or_refused() {
-    let configurer =
-        |body: &str| format!(r#"<bean class="org.springframework.PropertyPlaceholderConfigurer">{body}</bean>"#);
-    let inline = configurer(r#"<property name="properties"><value>timeout=50</value></property>"#);
-    assert!(
-        import(with_beans(XML, &inline), "")
-            .unwrap()
-            .file
-            .to_json()
-            .lines()
-            .any(|line| line.trim().trim_end_matches(',') == r#""timeout_ms": 50"#)
-    );
-    assert_refused(import(with_beans(XML, &format!(r#"<beans profile="dev">{inline}</beans>"#)), ""), &["--profile"]);
-
-    let listing = |first: &str, second: &str| {
-        let list = format!(
-            "<list><value>classpath:{first}.properties</value><value>file:/etc/{second}.properties</value></list>"
-        );
-        import(with_beans(XML, &configurer(&format!(r#"<property name="locations">{list}</property>"#))), "")
-    };
-    assert!(listing("shop", "overrides").is_ok() && listing("jdbc", "shop").is_ok());
-    assert_refused(listing("overrides", "shop"), &["in that order"]);
-    assert_refused(listing("shop", "shop"), &["give it too"]);
-    assert_refused(listing("shop", "live"), &["live.properties", "give it too"]);
-    assert_refused(
-        import(edited(r#"<property name="port">"#, r#"<property name="standaloneConfiguration.port">"#), ""),
-        &["nested property"],
-    );
 }

@@ -41,6 +41,8 @@ fn a_fault_names_its_bean_or_property() {
         ("redis.clients.jedis.JedisPoolConfig", "RedisSentinelConfiguration", &["Sentinels are not imported"]),
         ("redis.clients.jedis.JedisPoolConfig", "RedisClusterConfiguration", &["constructor argument \"0\""]),
         ("id=\"archive\"", "id='archive' factory-method='make'", &["bean \"archive\"", "factory-method"]),
+        ("name=\"port\"", "name='standaloneConfiguration.port'", &["nested property"]),
+        ("<alias ", "<bean id='pool'/><alias ", &["bean \"pool\" is defined twice"]),
         ("<alias ", "<property-override/><alias ", &["property override"]),
         ("${password}", "a&SECRET;", &["line 43", "not XML", "&amp;"]),
     ];
@@ -54,7 +56,10 @@ fn other_files_are_told_apart() {
     assert_refused(import(PROPERTIES, ""), &["shop.xml, line 1", "not XML"]);
     assert_refused(import("", ""), &["not XML"]);
     assert_refused(import("<project/>", ""), &["not <beans>"]);
-    assert_refused(import("<beans><import resource='a.xml'/></beans>", ""), &["writeRedisKeys", "<import>"]);
+    assert_refused(
+        import("<beans><import resource='a.xml'/></beans>", ""),
+        &["line 1", "<import> of \"a.xml\"", "give that file"],
+    );
 }
 
 #[test]
