@@ -92,8 +92,9 @@ interface FormatProps {
 /** How the user's ids are read. Where the core has guessed, this shows the guess, and it can be changed. */
 export function FormatFields({ ids, onFormat, notes, failure }: FormatProps): JSX.Element {
   const { format } = ids;
-  const { result: columns = [] } = useJob("columns", ids.contents);
   const column = format.format === "lines" ? "lines" : format.column;
+  // Ids that were read with no column chosen have only one, so they need no second thread.
+  const { result: columns = [] } = useJob("columns", column !== undefined || failure ? ids.contents : undefined);
   const header = format.header ?? (notes && !failure ? notes.header !== null : undefined);
   const columnOptions = [
     [undefined, columns.length > 1 ? "Choose a column" : "The only one"] as const,
