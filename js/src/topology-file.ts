@@ -41,8 +41,12 @@ export interface SettingsEntry {
   readonly username?: string;
   readonly password?: string;
   readonly password_env?: string;
+  readonly password_file?: string;
   readonly tls?: boolean;
   readonly ca_file?: string;
+  readonly cert_file?: string;
+  readonly key_file?: string;
+  readonly stale_reads?: boolean;
   readonly sentinel_username?: string;
   readonly sentinel_password_env?: string;
 }

@@ -3,9 +3,9 @@
 use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use shardwise::Topology;
-use shardwise::topology::{MAX_FILE_BYTES, TopologyFile};
-use std::fs::File;
-use std::io::{Read, Write};
+use shardwise::native::Listing;
+use shardwise::topology::TopologyFile;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -35,23 +35,18 @@ impl Context {
         self.topology.with_extension("final.json")
     }
 
+    /// For commands that ask the servers, and so can take a file that has been edited and not yet migrated.
+    pub fn load_listing(&self) -> Result<Listing> {
+        Listing::parse(&self.topology_text()?).with_context(|| self.topology.display().to_string())
+    }
+
     pub fn topology_text(&self) -> Result<String> {
         read_topology_text(&self.topology).context("no topology (name one with -t FILE or SHARDWISE_TOPOLOGY)")
     }
 }
 
-/// Reads no further than just past the size limit, which the parser then reports.
 pub fn read_topology_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| decoded(file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text)
-}
-
-/// Turns text with a UTF-16 byte order mark, as PowerShell saves it, into UTF-8.
-pub fn decoded(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+    Ok(Listing::read_text(path)?)
 }
 
 /// Replaces the file in one step, so that a client watching it never reads half. It keeps a symbolic link and the file's

@@ -10,7 +10,7 @@ use context::Context;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-/// Replies are many small allocations, on which the system allocator spends an eighth of a migration.
+/// Replies are many small allocations, which the system allocator is slow at.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -27,11 +27,11 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   shardwise demo                          start two local shards and use them
-  shardwise check                         validate ./topology.json
+  shardwise proxy                         serve ./topology.json to any Redis client, on 127.0.0.1:6380
+  shardwise migrate                       make the servers match the file, with callers running
+  shardwise doctor                        hold the servers against the file
   shardwise route user1                   show the shard of an id
-  shardwise exec user1 SET cart:user1 3   run a command on that shard
-  shardwise plan --to new.json --rebalance --out moving.json
-  shardwise -t moving.json migrate        grow, with clients running";
+  shardwise exec user1 SET cart:user1 3   run a command on that shard";
 
 #[derive(Subcommand)]
 enum Command {

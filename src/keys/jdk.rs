@@ -18,6 +18,11 @@ pub fn encode(text: &str) -> Vec<u8> {
     }
 }
 
+/// The Redis pattern that matches the serialized form of every string, up to 64 KiB, that this pattern matches.
+pub fn encode_pattern(pattern: &str) -> Vec<u8> {
+    [SHORT_STRING, b"??", &cesu8::to_java_cesu8(pattern)].concat()
+}
+
 /// The string in these bytes, if they are exactly one JDK-serialized string with no lone surrogate.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (length, body) = if let Some(rest) = bytes.strip_prefix(SHORT_STRING) {

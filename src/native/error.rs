@@ -1,7 +1,9 @@
 //! What can go wrong, sorted by what the caller can do about it.
 
 use crate::InvalidTopology;
-use redis::RedisError;
+use crate::native::resp;
+use bytes::Bytes;
+use redis::{RedisError, RetryMethod};
 
 /// The result of an operation on the servers.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,9 +19,9 @@ pub enum Error {
     #[error("{0}")]
     Unavailable(String),
     /// The command was sent and no reply came. It may have run, or may still run, and it is not sent again.
-    #[error("{0}")]
+    #[error("{0}; outcome unknown: the command may have run, and was not sent again")]
     OutcomeUnknown(String),
-    /// The servers' data does not follow this topology, so serving would hide some of it. The command did not run.
+    /// The placement records do not show that this server holds the data. The command did not run.
     #[error("{0}")]
     Placement(String),
     /// It would be unsafe, so it was not done. The message names the alternative.
@@ -46,41 +48,68 @@ impl Error {
         }
     }
 
-    /// For a failure in a step before the caller's command, which therefore did not run.
-    pub(crate) fn before_sending(self) -> Self {
+    /// Whether and when the command may be sent again.
+    ///
+    /// Ask this one, and not the `RedisError`: redis-rs answers `NoRetry` for every code that it does not know.
+    pub fn retry_method(&self) -> RetryMethod {
         match self {
-            Self::OutcomeUnknown(message) => Self::Unavailable(message.replace(MAY_HAVE_RUN, "")),
-            other => other,
+            Self::Unavailable(_) => RetryMethod::WaitAndRetry,
+            Self::Redis(error) => error.retry_method(),
+            _ => RetryMethod::NoRetry,
         }
     }
 
-    pub(crate) fn outcome_unknown(cause: impl std::fmt::Display) -> Self {
-        Self::OutcomeUnknown(format!("{cause}{MAY_HAVE_RUN}"))
+    /// For a failure in a step before the caller's command, which therefore did not run.
+    pub(crate) fn before_sending(self) -> Self {
+        match self {
+            Self::OutcomeUnknown(cause) => Self::Unavailable(cause),
+            other => other,
+        }
     }
 
     pub(crate) fn is_reply(&self, code: &str) -> bool {
         matches!(self, Self::Redis(error) if error.code() == Some(code))
     }
-}
 
-const MAY_HAVE_RUN: &str = "; outcome unknown: the command may have run, and was not sent again";
+    /// The error reply that stands for this error.
+    pub(crate) fn to_frame(&self) -> Bytes {
+        let text = match self {
+            Self::Redis(error) => format!("{} {}", error.code().unwrap_or("ERR"), error.detail().unwrap_or_default()),
+            ours => format!("{} {}", ours.code(), ours.cause()),
+        };
+        resp::write::error(&text).into()
+    }
+
+    /// The error of ours that a reply stands for. An error reply from Redis is not one.
+    #[inline]
+    pub(crate) fn from_frame(frame: &[u8]) -> Option<Self> {
+        let (code, cause) = str::from_utf8(frame.strip_prefix(b"-")?).ok()?.trim_end().split_once(' ')?;
+        Self::from_code(code, cause)
+    }
+
+    fn from_code(code: &str, cause: &str) -> Option<Self> {
+        let variants = [Self::Unavailable, Self::OutcomeUnknown, Self::Placement, Self::Refused, Self::Config];
+        variants.into_iter().find(|variant| variant(String::new()).code() == code).map(|variant| variant(cause.into()))
+    }
+
+    fn cause(&self) -> String {
+        if let Self::OutcomeUnknown(cause) = self { cause.clone() } else { self.to_string() }
+    }
+}
 
 impl From<Error> for RedisError {
     fn from(error: Error) -> Self {
         match error {
             Error::Redis(error) => error,
-            ours => redis::make_extension_error(ours.code().to_owned(), Some(ours.to_string())),
+            ours => redis::make_extension_error(ours.code().to_owned(), Some(ours.cause())),
         }
     }
 }
 
 impl From<RedisError> for Error {
     fn from(error: RedisError) -> Self {
-        let variants = [Self::Unavailable, Self::OutcomeUnknown, Self::Placement, Self::Refused, Self::Config];
-        match variants.into_iter().find(|variant| error.code() == Some(variant(String::new()).code())) {
-            Some(variant) => variant(error.detail().unwrap_or_default().to_owned()),
-            None => Self::Redis(error),
-        }
+        let ours = error.code().and_then(|code| Self::from_code(code, error.detail().unwrap_or_default()));
+        ours.unwrap_or(Self::Redis(error))
     }
 }
 

@@ -103,6 +103,7 @@ impl Drop for LocalServer {
 
 /// A port of 127.0.0.1 that nothing listens on. It is below the range that the system gives to outgoing connections, so
 /// none of those takes it while its server restarts.
+#[doc(hidden)]
 pub fn free_port() -> io::Result<u16> {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..22_000)).take(1000);
     ports

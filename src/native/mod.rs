@@ -1,4 +1,4 @@
-//! Real Redis connections: the [`Client`], the operator's tools in [`admin`], and live [`migration`].
+//! Real Redis connections: the [`Client`], the `proxy`, live [`migration`], and the operator's tools in [`admin`].
 //!
 //! ```no_run
 //! use shardwise::native::{Client, redis::AsyncCommands};
@@ -10,19 +10,37 @@
 //! # Ok(()) }
 //! ```
 
-pub mod admin;
-mod client;
-mod commands;
+// From the bottom up. Each of these uses only those above it in this list.
+mod keys;
+
+mod resp;
+
 mod error;
-mod guard;
-mod handoff;
-pub mod local;
-pub mod migration;
+
+mod commands;
+
 mod net;
+
+mod guard;
+
+mod engine;
+
+mod client;
+#[cfg(feature = "proxy")]
+pub mod proxy;
+
+pub mod admin;
+
+pub mod migration;
+
+pub mod local;
 
 pub use client::{Client, FileWatch, Handle, Options, Subscription};
 pub use error::{Error, Result};
-pub use guard::record::{Phase, RECORD_KEY, Record};
+pub use guard::record::{RECORD_KEY, Record};
+pub use guard::{Listing, Phase};
 pub use net::Resolver;
 /// The version of redis-rs whose commands and pipelines work on a [`Handle`].
 pub use redis;
+#[doc(hidden)]
+pub use resp::words;

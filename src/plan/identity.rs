@@ -40,7 +40,7 @@ enum Role {
 
 /// What the primary of `new`, with its database, was to `old`.
 fn role_in(old: &Shard, new: &Shard) -> Option<Role> {
-    let same = |left: &Address, right: &Address| left.port() == right.port() && left.host() == right.host();
+    let same = Address::is_same_server;
     match (old.servers(), new.servers()) {
         _ if old.settings().database != new.settings().database => None,
         (Servers::Fixed { primary, .. }, Servers::Fixed { primary: server, .. }) if same(primary, server) => {

@@ -59,9 +59,8 @@ fn inherit(
             }
         )*};
     }
-    inherit!((database)(timeout_ms)(pool_size)(username, password, password_env)(tls)(ca_file)(sentinel_username)(
-        sentinel_password_env
-    ));
+    inherit!((database)(timeout_ms)(pool_size)(stale_reads)(username, password, password_env, password_file));
+    inherit!((tls)(ca_file)(cert_file, key_file)(sentinel_username)(sentinel_password_env));
 }
 
 pub(super) fn set_slots(file: &mut TopologyFile, placement: &Placement) {
@@ -118,15 +117,21 @@ fn retiring(mut entry: ShardEntry, shard: &Shard, old: &SettingsEntry, file: &mu
 }
 
 /// For each setting that has no built-in value: takes it out of the defaults, and gives it to a shard that lacks it.
-const HAND_DOWN: [fn(&mut SettingsEntry, &mut SettingsEntry); 5] = [
+const HAND_DOWN: [fn(&mut SettingsEntry, &mut SettingsEntry); 6] = [
     |own, defaults| fill(&mut own.username, &mut defaults.username),
     |own, defaults| fill(&mut own.ca_file, &mut defaults.ca_file),
     |own, defaults| fill(&mut own.sentinel_username, &mut defaults.sentinel_username),
     |own, defaults| fill(&mut own.sentinel_password_env, &mut defaults.sentinel_password_env),
     |own, defaults| {
-        let password = (defaults.password.take(), defaults.password_env.take());
-        if own.password.is_none() && own.password_env.is_none() {
-            (own.password, own.password_env) = password;
+        let password = (defaults.password.take(), defaults.password_env.take(), defaults.password_file.take());
+        if own.password.is_none() && own.password_env.is_none() && own.password_file.is_none() {
+            (own.password, own.password_env, own.password_file) = password;
+        }
+    },
+    |own, defaults| {
+        let certificate = (defaults.cert_file.take(), defaults.key_file.take());
+        if own.cert_file.is_none() {
+            (own.cert_file, own.key_file) = certificate;
         }
     },
 ];

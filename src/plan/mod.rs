@@ -18,7 +18,7 @@
 mod identity;
 mod merge;
 mod movement;
-mod rebalance;
+pub(crate) mod rebalance;
 mod report;
 
 pub use movement::{Load, Movement, Sample, SampleMovement, Transfer};

@@ -8,7 +8,7 @@ use crate::topology::Shard;
 
 const FREE: u16 = u16::MAX;
 
-pub(super) fn rebalance(before: &Placement, shards: &[Shard]) -> Placement {
+pub(crate) fn rebalance(before: &Placement, shards: &[Shard]) -> Placement {
     let position = |name: &String| shards.iter().position(|shard| shard.name() == name).map_or(FREE, |at| at as u16);
     let positions: Vec<u16> = before.names().iter().map(position).collect();
     let mut owners: Vec<u16> = before.to_slots().owners().iter().map(|&owner| positions[usize::from(owner)]).collect();

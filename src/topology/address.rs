@@ -1,5 +1,6 @@
-//! Server addresses: `host[:port]`, `[v6]:port`, or a `redis://` or `rediss://` URL.
+//! Server addresses: `host[:port]`, `[v6]:port`, a URL, or the path of a Unix socket.
 
+use super::parameters::{self, Meaning};
 use super::shard::{Credentials, Password};
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -7,16 +8,18 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 /// Where a server listens, and how to log in to it. `Display` and `Serialize` give no credential.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Address {
+    /// A host, or the path of a Unix socket.
     host: String,
+    /// 0 for a Unix socket.
     port: u16,
     tls: bool,
     credentials: Credentials,
 }
 
 /// Why text is not an address. No message quotes the text, since it may hold a password.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(super) enum AddressError {
-    #[error("the scheme is not redis:// or rediss://")]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum AddressError {
+    #[error("the scheme is not redis://, rediss://, valkey://, valkeys:// or unix://")]
     Scheme,
     #[error("the host is missing, or is not a host name or an IP address")]
     Host,
@@ -30,39 +33,68 @@ pub(super) enum AddressError {
     Credentials,
     #[error("what stands before the @ could be a user or a password, without a colon after or before it")]
     LoneLogin,
+    #[error("the parameter \"{0}\" would weaken TLS, and shardwise always encrypts and verifies a TLS connection")]
+    Weakens(String),
+    #[error("shardwise does not know the parameter \"{0}\"")]
+    UnknownParameter(String),
+    #[error("what follows the address is not a list of parameters such as name=value")]
+    MalformedParameter,
+    #[error("the path of a Unix socket must start with /")]
+    SocketPath,
 }
 
 impl Address {
     /// Reads an address, and the database if it names one. What the text leaves out comes from the other arguments.
-    pub(super) fn parse(
+    pub(crate) fn parse(
         text: &str,
         default_port: u16,
         default_tls: bool,
         credentials: &Credentials,
     ) -> Result<(Self, Option<u32>), AddressError> {
-        let mut credentials = credentials.clone();
-        let (tls, rest) = match text.trim().split_once("://") {
-            None if text.contains('@') => return Err(AddressError::Credentials),
-            None => (default_tls, text.trim()),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("redis") => (false, rest),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("rediss") => (true, rest),
+        let (server, parameters) = parameters::split(text.trim());
+        let (scheme, rest) = server.split_once("://").map_or((None, server), |(scheme, rest)| (Some(scheme), rest));
+        let (is_socket, mut tls) = match scheme.map(str::to_ascii_lowercase).as_deref() {
+            None if rest.starts_with('/') => (true, false),
+            None if rest.contains('@') => return Err(AddressError::Credentials),
+            None => (false, default_tls),
+            Some("redis" | "valkey") => (false, false),
+            Some("rediss" | "valkeys") => (false, true),
+            Some("unix" | "redis+unix" | "valkey+unix") => (true, false),
             Some(_) => return Err(AddressError::Scheme),
         };
-        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (login, rest) = rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
         // redis-cli takes a lone word here for the password, and redis-rs for the user.
         if !login.is_empty() && !login.contains(':') {
             return Err(AddressError::LoneLogin);
         }
-        let (username, password) = login.split_once(':').unwrap_or((login, ""));
+        let (mut username, mut password) = login.split_once(':').unwrap_or((login, ""));
+        let (server, mut database) = rest.split_once('/').filter(|_| !is_socket).unwrap_or((rest, ""));
+        for parameter in &parameters {
+            match parameter.meaning()? {
+                Meaning::Database(number) if database.is_empty() || database == number => database = number,
+                Meaning::Database(_) => return Err(AddressError::Database),
+                Meaning::Username(text) => username = text,
+                Meaning::Password(text) => password = text,
+                Meaning::Tls(false) if tls => return Err(AddressError::Weakens(parameter.text.into())),
+                Meaning::Tls(true) if is_socket => return Err(AddressError::UnknownParameter(parameter.text.into())),
+                Meaning::Tls(is_on) => tls = is_on,
+                Meaning::Nothing => {}
+            }
+        }
+        let decode = |text: &str| if scheme.is_some() { percent_decode(text) } else { Ok(text.to_owned()) };
+        let mut credentials = credentials.clone();
         if !username.is_empty() {
-            credentials.username = Some(percent_decode(username)?);
+            credentials.username = Some(decode(username)?);
         }
         if !password.is_empty() {
-            credentials.password = Some(Password::Text(percent_decode(password)?.into()));
+            credentials.password = Some(Password::Text(decode(password)?.into()));
         }
-        let (server, database) = rest.split_once('/').unwrap_or((rest, ""));
-        let (host, port) = split_server(server)?;
-        let port = port.map_or(Some(default_port), digits).filter(|&port| port != 0).ok_or(AddressError::Port)?;
+        let (host, port) = if is_socket {
+            (server.starts_with('/').then(|| server.to_owned()).ok_or(AddressError::SocketPath)?, 0)
+        } else {
+            let (host, port) = split_server(server)?;
+            (host, port.map_or(Some(default_port), digits).filter(|&port| port != 0).ok_or(AddressError::Port)?)
+        };
         let database = if database.is_empty() { None } else { Some(digits(database).ok_or(AddressError::Database)?) };
         Ok((Self { host, port, tls, credentials }, database))
     }
@@ -72,12 +104,22 @@ impl Address {
         Self { host: host.to_ascii_lowercase(), port, tls, credentials }
     }
 
-    /// The host name in lower case, or the IP address without brackets.
+    /// The path, if this is a Unix socket.
+    pub fn socket_path(&self) -> Option<&str> {
+        (self.port == 0).then_some(&self.host)
+    }
+
+    /// Whether both name one host and port, whatever the login and TLS.
+    pub fn is_same_server(&self, other: &Self) -> bool {
+        self.port == other.port && self.host == other.host
+    }
+
+    /// The host name in lower case, the IP address without brackets, or a Unix socket's path.
     pub fn host(&self) -> &str {
         &self.host
     }
 
-    /// The port.
+    /// The port, or 0 for a Unix socket.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -125,9 +167,12 @@ fn percent_decode(text: &str) -> Result<String, AddressError> {
     percent_encoding::percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| AddressError::Credentials)
 }
 
-/// `host:port`, with `rediss://` before it for TLS.
+/// `host:port`, with `rediss://` before it for TLS, or `unix://` and a path.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = self.socket_path() {
+            return write!(f, "unix://{path}");
+        }
         let scheme = if self.tls { "rediss://" } else { "" };
         let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
         write!(f, "{scheme}{open}{}{close}:{}", self.host, self.port)

@@ -67,7 +67,7 @@ pub struct PlacementEntry {
 pub struct ShardEntry {
     /// The shard's identity. Its addresses may change, but its name may not.
     pub name: String,
-    /// The server that takes writes: `host[:port]`, `[v6]:port`, or a `redis://` or `rediss://` URL.
+    /// The server that takes writes: `host[:port]`, `[v6]:port`, a URL, or the path of a Unix socket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub primary: Option<Sensitive>,
     /// The servers that take reads.
@@ -113,12 +113,24 @@ pub struct SettingsEntry {
     /// The environment variable that holds the password.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_env: Option<String>,
+    /// A file that holds the password. It is read again for every new connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_file: Option<String>,
     /// True to use TLS for addresses that have no scheme.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<bool>,
     /// A PEM file of the certificate authorities to trust, in place of the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<String>,
+    /// A PEM file of the client's certificate, for servers that ask for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert_file: Option<String>,
+    /// A PEM file of that certificate's private key. The default is `cert_file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<String>,
+    /// True to go on reading from a replica that is cut off, while its primary is down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_reads: Option<bool>,
     /// The ACL user on the Sentinels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sentinel_username: Option<String>,
@@ -185,10 +197,7 @@ impl TopologyFile {
         for shard in file.shards.iter_mut().chain(file.previous.iter_mut().flat_map(|previous| &mut previous.shards)) {
             strip_login(&mut shard.settings);
             for Sensitive(address) in shard.primary.iter_mut().chain(&mut shard.replicas).chain(&mut shard.sentinels) {
-                if let Some(login_end) = address.rfind('@') {
-                    let login_start = address[..login_end].find("://").map_or(0, |scheme_end| scheme_end + 3);
-                    address.replace_range(login_start..=login_end, "");
-                }
+                *address = super::parameters::without_login(address);
             }
         }
         file

@@ -3,6 +3,7 @@
 mod address;
 mod file;
 mod json;
+mod parameters;
 mod problem;
 mod read;
 mod shard;

@@ -77,8 +77,12 @@ impl<'text> Source<'text> {
             username: self.text(object, "username"),
             password: self.text(object, "password").map(Sensitive::from),
             password_env: self.text(object, "password_env"),
+            password_file: self.text(object, "password_file"),
             tls: self.flag(object, "tls"),
             ca_file: self.text(object, "ca_file"),
+            cert_file: self.text(object, "cert_file"),
+            key_file: self.text(object, "key_file"),
+            stale_reads: self.flag(object, "stale_reads"),
             sentinel_username: self.text(object, "sentinel_username"),
             sentinel_password_env: self.text(object, "sentinel_password_env"),
         }

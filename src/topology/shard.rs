@@ -14,6 +14,18 @@ pub struct Shard {
 }
 
 impl Shard {
+    /// The same shard at another position.
+    #[cfg(feature = "native")]
+    pub(crate) fn at(&self, index: usize) -> Self {
+        Self { index, ..self.clone() }
+    }
+
+    /// The same shard, as if this server were its primary.
+    #[cfg(feature = "native")]
+    pub(crate) fn on(&self, primary: Address) -> Self {
+        Self { servers: Servers::Fixed { primary, replicas: Vec::new() }, ..self.clone() }
+    }
+
     /// Its position in [`Topology::all_shards`](super::Topology::all_shards).
     pub fn index(&self) -> usize {
         self.index
@@ -74,6 +86,12 @@ pub struct Settings {
     pub tls: bool,
     /// A PEM file of the certificate authorities to trust.
     pub ca_file: Option<String>,
+    /// A PEM file of the client's certificate.
+    pub cert_file: Option<String>,
+    /// A PEM file of that certificate's private key.
+    pub key_file: Option<String>,
+    /// Whether reads go on from a replica that is cut off, while its primary is down.
+    pub stale_reads: bool,
 }
 
 /// A login. `Debug` hides the password.
@@ -92,4 +110,6 @@ pub enum Password {
     Text(Sensitive),
     /// The name of an environment variable.
     Env(String),
+    /// The path of a file.
+    File(String),
 }

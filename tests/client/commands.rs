@@ -94,7 +94,7 @@ async fn watched_transactions_from_many_tasks_do_not_interleave() {
     });
     futures_util::future::try_join_all(tasks).await.unwrap();
     assert_eq!(a.get("n").unwrap(), "200");
-    assert_eq!(a.run::<String>("CLIENT LIST").matches("name=shardwise ").count(), 1 + 3);
+    assert_eq!(a.run::<String>("CLIENT LIST").matches("name=shardwise/").count(), 1 + 3);
 }
 
 #[tokio::test]

@@ -196,7 +196,7 @@ async fn the_client_follows_a_sentinel_failover() {
 
 #[tokio::test]
 async fn a_server_that_echoes_the_login_does_not_get_the_password_printed() {
-    let a = server_with(&["requirepass hunter2", "rename-command HELLO \"\""]);
+    let a = server_with(&["requirepass hunter2", "rename-command AUTH \"\""]);
     let mut file = file_of([&a]);
     file["defaults"]["password"] = json!("hunter2");
     let error = client(&file).write("1").subscribe("news").await.unwrap_err();

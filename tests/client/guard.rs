@@ -28,22 +28,21 @@ pub async fn assert_refuses(file: &Value, words: &str) {
 }
 
 #[tokio::test]
-async fn a_shard_added_removed_reordered_or_swapped_is_refused() {
+async fn a_file_with_a_shard_added_removed_reordered_or_swapped_gives_right_answers() {
     let [a, b, c] = servers();
     let file = file_of([&a, &b]);
     fill(&file).await;
-    assert_refuses(&file_of([&a, &b, &c]), "`shardwise plan` and `shardwise migrate`").await;
-    assert_refuses(&file_of([&a]), "modulo over a, b").await;
-    assert_refuses(&file_of([&b, &a]), "holds the data of shard").await;
     let mut reordered = file.clone();
     reordered["shards"].as_array_mut().unwrap().reverse();
-    assert_refuses(&reordered, "modulo over b, a").await;
+    for edited in [file_of([&a, &b, &c]), file_of([&a]), file_of([&b, &a]), reordered] {
+        assert_serves(&edited).await;
+        Cli::new(&edited).run("doctor").fails().says("the file is ahead of the servers");
+    }
     assert_eq!(c.run::<u32>("DBSIZE"), 0);
-    assert_serves(&file).await;
 }
 
 #[tokio::test]
-async fn twelve_shards_sorted_as_text_are_refused_and_plan_shows_the_move() {
+async fn twelve_shards_sorted_as_text_are_served_and_plan_shows_the_move() {
     let a = server();
     let shards: Vec<_> =
         (0..12).map(|n| json!({ "name": format!("s{n}"), "primary": a.address(), "database": n })).collect();
@@ -51,7 +50,7 @@ async fn twelve_shards_sorted_as_text_are_refused_and_plan_shows_the_move() {
     fill(&file).await;
     let mut sorted = file.clone();
     sorted["shards"].as_array_mut().unwrap().sort_by_key(|shard| shard["name"].to_string());
-    assert_refuses(&sorted, "would hide").await;
+    assert_serves(&sorted).await;
     let cli = Cli::new(&file);
     cli.save("sorted.json", &sorted);
     let moved = cli.run("plan --to sorted.json --json").succeeds().json()["moved_fraction"].as_f64().unwrap();
@@ -85,11 +84,10 @@ async fn a_flushed_shard_is_marked_again_and_a_new_machine_needs_adopt() {
     assert_eq!(b.record()["shard"], "b");
 
     let moved = file_of([&a, &stranger]);
-    assert_fails(send::<()>(client(&moved).write(&id_on(&file, "b")), "PING").await, "PLACEMENT", "shardwise adopt");
+    assert_serves(&moved).await;
     Cli::new(&moved).run("adopt --yes").fails().says("is up and holds 20 keys");
     Cli::new(&moved).run("adopt --yes --force").succeeds();
-    assert_fails(send::<()>(client(&file).write(&id_on(&file, "b")), "PING").await, "PLACEMENT", "b (retired)");
-    fill(&moved).await;
+    fill(&file).await;
     assert_eq!(stranger.keys().len(), 20);
 }
 
@@ -155,7 +153,7 @@ async fn read_only_credentials_are_guarded_too() {
     fill(&file).await;
     b.exec(&format!("DEL {RECORD_KEY}"));
     assert_serves(&as_reader(file)).await;
-    assert_refuses(&as_reader(file_of([&a, &b, &c])), "migrate").await;
+    assert_serves(&as_reader(file_of([&a, &b, &c]))).await;
 }
 
 #[tokio::test]
@@ -183,7 +181,7 @@ async fn a_record_of_version_1_keeps_opening_and_an_unknown_one_is_refused() {
     b.exec(&format!("SET {RECORD_KEY} {}", stored("b")));
     let file = file_of([&a, &b]);
     fill(&file).await;
-    for (text, words) in [(r#"{"version":2}"#, "upgrade shardwise"), ("junk", "not a placement record")] {
+    for (text, words) in [(r#"{"version":3}"#, "upgrade shardwise"), ("junk", "not a placement record")] {
         [&a, &b].iter().for_each(|server| server.exec(&format!("SET {RECORD_KEY} {text}")));
         assert_refuses(&file, words).await;
     }

@@ -22,7 +22,8 @@ async fn a_watched_file_is_followed_and_a_bad_one_leaves_the_old_topology_servin
     std::fs::remove_file(&path).unwrap();
     assert_fails(watch.changed().await, "CONFIG", "cannot read");
     cli.save("topology.json", &file_of([&a, &b, &c]));
-    assert_fails(watch.changed().await, "PLACEMENT", "migrate");
+    assert_eq!(watch.changed().await.unwrap(), clone.topology().fingerprint());
+    assert_eq!(clone.topology().shards().len(), 2, "the servers decide");
     assert_serving().await;
 
     let mut wrong_password = file.clone();
@@ -35,8 +36,7 @@ async fn a_watched_file_is_followed_and_a_bad_one_leaves_the_old_topology_servin
     assert_eq!(watch.changed().await.unwrap(), topology(&moved).fingerprint());
     assert_eq!(clone.topology().fingerprint(), topology(&moved).fingerprint());
     assert_serving().await;
-    until("the old connections close", async || a.run::<String>("CLIENT LIST").matches("name=shardwise ").count() == 1)
-        .await;
+    until("one link is left", async || b.run::<String>("CLIENT LIST").matches("name=shardwise/").count() == 1).await;
 }
 
 #[tokio::test]

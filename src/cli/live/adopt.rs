@@ -5,13 +5,16 @@ use super::confirm;
 use crate::context::{Context, print_json, print_line, save_topology};
 use anyhow::{Result, bail};
 use serde_json::json;
+use shardwise::native::Listing;
 use shardwise::native::admin::Adoption;
+use shardwise::native::migration::{Migration, Options};
+use shardwise::topology::TopologyFile;
 use std::process::ExitCode;
 
-/// Record this placement on servers that already hold data
+/// Record what this file says, on your word
 ///
-/// Clients refuse such servers until this has run once. For a topology with "disposable": true it also changes the
-/// placement, and deletes the keys that a shard no longer owns.
+/// Clients refuse servers that hold data and have no record until this has run once. It also records a primary that was
+/// replaced by hand, and accepts a loss of data that `doctor` has found.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  shardwise adopt\n  shardwise -t cache.json adopt --yes")]
 pub struct Args {
@@ -25,24 +28,21 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let topology = context.load_topology()?;
+        let listing = context.load_listing()?;
         let bar = scan_bar("scanning");
         let adoption =
-            Adoption::prepare(topology.clone(), &|scanned, total| show_progress(&bar, scanned, total)).await?;
+            Adoption::prepare(listing.clone(), &|scanned, total| show_progress(&bar, scanned, total)).await?;
+        let (has_rules, placement) = (!listing.file().keys.is_empty(), adoption.placement().clone());
         drop(bar);
         let census = adoption.census().clone();
         for (shard, record) in census.shards.iter().zip(adoption.records()) {
             let record = record.as_ref().map_or("no record".to_owned(), |record| {
                 format!("recorded as shard {} of {}", record.shard(), record.placement())
             });
-            let misplaced = if topology.rules().keys().is_empty() {
-                String::new()
-            } else {
-                format!("{} misplaced, ", shard.misplaced)
-            };
+            let misplaced = if !has_rules { String::new() } else { format!("{} misplaced, ", shard.misplaced) };
             eprintln!("shard {}: {} keys, {misplaced}{record}", shard.shard, shard.keys);
         }
-        if topology.rules().keys().is_empty() {
+        if !has_rules {
             eprintln!("The topology has no \"keys\", so whether the data follows this placement was not checked.");
         } else {
             eprint!("{}", strays_text(&census));
@@ -50,25 +50,47 @@ impl Args {
         if let Some(objection) = adoption.objection().filter(|_| !self.force) {
             bail!("{objection}\n(--force adopts it all the same)");
         }
-        for address in adoption.silent_servers() {
-            eprintln!(
-                "warning: the earlier server at {address} did not answer; keep it down while any client has the old file"
-            );
+        adoption
+            .losses()
+            .iter()
+            .for_each(|loss| eprintln!("To be accepted: {}.", loss.split(';').next().unwrap_or(loss)));
+        for address in adoption.retired_servers() {
+            eprintln!("The earlier primary at {address} is retired. Its keys stay, and clients no longer use it.");
         }
-        let purge = if adoption.purges() { ", and delete every key that may be stale under it" } else { "" };
-        confirm(&format!("Record {}{purge}?", topology.placement()), self.yes)?;
-        let purged = adoption.commit().await?;
-        if topology.previous().is_some() {
-            let out = context.final_path();
-            save_topology(&out, topology.settled().file())?;
-            eprintln!("Wrote {}. Roll it out to every client.", out.display());
+        for address in adoption.silent_servers() {
+            eprintln!("The earlier primary at {address} did not answer. Should it come back, clients will not use it.");
+        }
+        let purges = adoption.purges() && adoption.silent_servers().next().is_none() && !self.force;
+        let purge = if purges { ", and delete every key that may be stale under it" } else { "" };
+        confirm(&format!("Record {placement}{purge}?"), self.yes)?;
+        let (file, purged) = match purges {
+            true => switch_cache(listing.clone()).await.map(|(file, purged)| (Some(file), purged))?,
+            false => (adoption.file(), adoption.commit().await?),
+        };
+        if let Some(file) = file {
+            let out = if listing.file().previous.is_some() { context.final_path() } else { context.topology.clone() };
+            match save_topology(&out, &file) {
+                Ok(()) => eprintln!("Wrote {}, with the new epoch.", out.display()),
+                Err(error) => eprintln!("warning: {error:#}; get the current file with `shardwise export`"),
+            }
         }
         if context.json {
             print_json(&json!({ "adopted": true, "purged": purged, "shards": census.shards }))?;
         } else {
             let purged = if purged > 0 { format!(", and purged {purged} keys") } else { String::new() };
-            print_line(format_args!("Recorded {}{purged}.", topology.placement()))?;
+            print_line(format_args!("Recorded {placement}{purged}."))?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A cache takes the placement just as the file writes it. Gives the resulting file, and how many keys were deleted.
+async fn switch_cache(listing: Listing) -> Result<(TopologyFile, u64)> {
+    let mut options = Options::default();
+    options.modulo =
+        listing.topology().is_some_and(|topology| topology.placement().kind() == shardwise::placement::Kind::Modulo);
+    options.adopts_cache = true;
+    let migration = Migration::new(listing, options)?;
+    let purged = migration.run(&migration.check(&|_| ()).await?, &|_| ()).await?;
+    Ok((migration.live_file().await?, purged))
 }

@@ -12,7 +12,7 @@ const SHAPES_SHOWN: usize = 20;
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let bar = scan_bar("scanning");
-    let census = take_census(context.load_topology()?, &|scanned, total| show_progress(&bar, scanned, total)).await?;
+    let census = take_census(context.load_listing()?, &|scanned, total| show_progress(&bar, scanned, total)).await?;
     drop(bar);
     if context.json {
         let mut report = serde_json::json!(census);

@@ -19,12 +19,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let topology = context.load_topology()?;
-        let mut diagnosis = diagnose(topology.clone()).await;
+        let mut diagnosis = diagnose(context.load_listing()?).await;
         if let Some(url) = &self.worker {
-            diagnosis.problems.extend(
-                worker::compare(url, &topology, diagnosis.record.as_ref()).err().map(|error| format!("{error:#}")),
-            );
+            let compare = || {
+                let live =
+                    diagnosis.live.clone().map_or_else(|| context.load_topology(), |live| Ok(live.try_into()?))?;
+                worker::compare(url, &live)
+            };
+            let problem = compare().err().map(|error| format!("{error:#}"));
+            diagnosis.problems.extend(problem);
         }
         let is_healthy = diagnosis.problems.is_empty();
         if context.json {
@@ -72,9 +75,11 @@ fn row(node: &NodeReport) -> Vec<String> {
 
 fn status(phase: Phase) -> &'static str {
     match phase {
-        Phase::Waiting => "waiting; roll this file out to every client, then run `shardwise migrate`",
-        Phase::Fenced => "fenced; run `shardwise migrate` to go on, or with --cancel to let old clients connect",
-        Phase::Committed | Phase::Moving => "moving; if no `shardwise migrate` is running, run it again to finish",
-        Phase::Settled => "done; roll out the final file that `shardwise migrate` writes",
+        Phase::Waiting => "waiting; run `shardwise migrate`",
+        Phase::Fenced | Phase::Committed => {
+            "copying; if no `shardwise migrate` is running, run it again, or with --cancel"
+        }
+        Phase::Moving => "moving; if no `shardwise migrate` is running, run it again to finish",
+        Phase::Settled => "done; use the final file that `shardwise migrate` writes",
     }
 }

@@ -4,8 +4,11 @@ mod adopt;
 pub mod census;
 mod demo;
 mod doctor;
+mod events;
 mod exec;
 mod migrate;
+mod proxy;
+mod signals;
 mod worker;
 
 use crate::context::{Context, print_line};
@@ -15,15 +18,16 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Proxy(Box<proxy::Args>),
+    Migrate(migrate::Args),
     Exec(exec::Args),
     Doctor(doctor::Args),
     Adopt(adopt::Args),
-    Migrate(migrate::Args),
-    /// Print the topology without credentials, if the servers' placement records agree with it
+    /// Print the topology that the servers follow, without credentials
     ///
-    /// This is what to give a Worker or any other router that cannot check the servers itself. Servers that are all
-    /// empty get their first record.
-    #[command(after_help = "Example:\n  shardwise export > public-topology.json")]
+    /// Any file that reaches one of the servers will do, so this recovers a file that is lost or out of date. It is also
+    /// what to give a router that cannot ask the servers itself. Servers that are all empty get their first record.
+    #[command(after_help = "Example:\n  shardwise -t old.json export > topology.json")]
     Export,
     Demo(demo::Args),
 }
@@ -32,6 +36,7 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         block_on(async {
             match self {
+                Self::Proxy(args) => args.run(context).await,
                 Self::Exec(args) => args.run(context).await,
                 Self::Doctor(args) => args.run(context).await,
                 Self::Adopt(args) => args.run(context).await,
@@ -45,6 +50,8 @@ impl Command {
 
 /// One thread is enough: the servers do the work.
 pub fn block_on<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
+    // Each shard and each caller takes a file descriptor, and the usual soft limit is 1,024.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(job);
     // A name look-up that hangs must not keep the process alive.
@@ -53,11 +60,9 @@ pub fn block_on<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 async fn export(context: &Context) -> Result<ExitCode> {
-    let topology = context.load_topology()?;
-    for outage in shardwise::native::admin::verify(topology.clone()).await? {
-        eprintln!("warning: not checked: {outage}");
-    }
-    print_line(serde_json::to_string(&topology.file().without_credentials())?)?;
+    let export = shardwise::native::admin::export(context.load_listing()?).await?;
+    export.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    print_line(serde_json::to_string(&export.file.without_credentials())?)?;
     Ok(ExitCode::SUCCESS)
 }
 

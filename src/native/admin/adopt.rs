@@ -1,65 +1,120 @@
-//! Records a placement on servers that already hold data.
+//! Records what a file says on the operator's word: the placement of data that has no record, a primary that was replaced
+//! by hand, or that a loss is accepted.
 
-use super::census::{self, Census, ShardCensus, Sizing};
-use super::scan::Scan;
-use super::superseded::{self, Superseded};
-use super::{Progress, connect_to_primaries};
-use crate::keys::KeyOwner;
-use crate::native::guard::record::{Record, Underway};
-use crate::native::guard::{CHECK_INTERVAL, store};
-use crate::native::net::{Connection, Deployment, concurrently, migration_id, try_concurrently};
-use crate::native::{Error, Phase, Result};
-use crate::{Placement, Topology};
-use redis::Cmd;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-/// What a cache's record calls the moment between two placements. No topology describes it, so every client stops.
-const SWITCH_ID: &str = "adopt";
+use super::Progress;
+use super::callers::{self, Callers};
+use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
+use crate::Shard;
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
+use crate::native::guard::record::{Handover, Loss, Own, Record};
+use crate::native::guard::survey::{Seen, Survey, Visit};
+use crate::native::guard::verdict::{self, Witnessed};
+use crate::native::guard::{self, Listing, reach};
+use crate::native::net::{Network, try_concurrently};
+use crate::native::{Error, Result};
+use crate::topology::TopologyFile;
 
 /// What adopting a topology would do. Nothing changes until [`commit`](Self::commit).
 pub struct Adoption {
-    deployment: Arc<Deployment>,
+    network: Network,
+    listing: Listing,
+    /// What the servers say now, unless they say nothing or hold a copy of another deployment.
+    live: Option<Deployment>,
+    adopted: Deployment,
+    /// For each adopted shard: how to reach it, what was seen there, and what its record will say.
+    primaries: Vec<(Shard, Seen, Own)>,
     records: Vec<Option<Record>>,
+    /// Primaries that the records name and the file no longer does.
+    superseded: Vec<Visit>,
     census: Census,
-    disagreement: Option<Error>,
-    superseded: Vec<Superseded>,
-    /// The id of a cache's moving topology, whose clients are then served too.
-    arrived_by: Option<String>,
+    losses: Vec<String>,
 }
 
 impl Adoption {
-    /// Reads every primary's record and keys. A moving topology is taken only for a cache, as the one that it leads to.
-    pub async fn prepare(topology: Topology, progress: Progress<'_>) -> Result<Self> {
-        if topology.previous().is_some() && !topology.is_disposable() {
-            return Err(Error::Refused(
-                "this is a moving topology; adopt the one that the data follows now, then migrate".to_owned(),
-            ));
-        }
-        let deployment = Deployment::new(topology.settled(), None);
-        let primaries = connect_to_primaries(&deployment).await?;
-        let (mut records, mut disagreement, mut owners) = (Vec::new(), None, BTreeMap::new());
-        for (shard, primary) in deployment.topology.shards().iter().zip(&primaries) {
-            let (record, _) = store::read(primary).await?;
-            if let Some(record) = record.as_ref().filter(|record| record.shard == shard.name() || !record.is_retired())
-            {
-                if record.migration.as_ref().is_some_and(|migration| migration.id != SWITCH_ID) {
-                    let advice = "finish it with `shardwise migrate`, or stop it with `shardwise migrate --cancel`";
-                    return Err(Error::Refused(format!("shard {} is in a migration; {advice}", shard.name())));
-                }
-                disagreement = disagreement.or(record.phase(&deployment, shard).err());
+    /// Reads every primary's record and keys.
+    pub async fn prepare(topology: impl Into<Listing>, progress: Progress<'_>) -> Result<Self> {
+        let (network, listing) = (Network::default(), topology.into());
+        let mut survey = Survey::of_file(&network, &listing).await;
+        // One server that has been copied may be meant to replace the original, but not all of many.
+        let is_copy = survey.is_copy() && listing.listed().shards().len() > 1;
+        survey.follow(&network, &listing, None).await?;
+        let verdict = survey
+            .deployment
+            .as_ref()
+            .map(|found| verdict::judge(&survey, found, &listing, &Witnessed::new()))
+            .transpose()?;
+        let live = verdict.as_ref().map(|verdict| verdict.deployment.clone());
+        let adopted = Deployment::new(adopted_layout(live.as_deref(), &listing, &survey, is_copy)?);
+
+        let mut primaries: Vec<(Shard, Seen, Own)> = Vec::new();
+        let mut losses = Vec::new();
+        for shard in reach::shards(&adopted, &listing)? {
+            let seen = survey.at(&shard).expect("every adopted shard is listed or recorded").seen.clone()?;
+            let is_twin = |(other, known, _): &&(Shard, Seen, Own)| {
+                !seen.run().is_empty()
+                    && known.run() == seen.run()
+                    && other.settings().database == shard.settings().database
+            };
+            if let Some((twin, ..)) = primaries.iter().find(is_twin) {
+                return Err(Error::Refused(format!(
+                    "shards {} and {} are one server and database",
+                    twin.name(),
+                    shard.name()
+                )));
+            } else if seen.info.is_replica() {
+                let (name, address) = (shard.name(), &seen.address);
+                return Err(Error::Refused(format!(
+                    "shard {name} at {address} is a replica; `shardwise migrate` promotes it"
+                )));
             }
-            if let Ok(info) = primary.info("server").await
-                && let Some(twin) = owners.insert((info.text("run_id"), shard.settings().database), shard.name())
-            {
-                return Err(Error::Refused(format!("shards {twin} and {} are one server and database", shard.name())));
-            }
-            records.push(record);
+            let judged = verdict
+                .iter()
+                .flat_map(|verdict| &verdict.findings)
+                .filter_map(|finding| finding.primary.as_ref().ok());
+            let judged =
+                judged.filter(|primary| primary.seen.run() == seen.run() && primary.record.shard() == shard.name());
+            let own =
+                judged.map(|primary| &primary.record).chain(&seen.found.record).next().map(|record| record.own.clone());
+            losses.extend(
+                own.iter().filter_map(|own| Some(super::doctor::describe_loss(shard.name(), own.loss.as_ref()?))),
+            );
+            primaries.push((shard, seen, own.unwrap_or_default()));
         }
-        let census = census::take(&deployment.topology, &primaries, Sizing::None, false, progress).await?;
-        let superseded = superseded::find(&topology, &records).await;
-        let arrived_by = migration_id(&topology);
-        Ok(Self { deployment, records, census, disagreement, superseded, arrived_by })
+        let live = live.filter(|_| !is_copy);
+        let is_superseded = |visit: &&Visit| {
+            let is_kept = |(shard, seen, _): &(Shard, Seen, Own)| {
+                let is_same_run = visit.seen.as_ref().is_ok_and(|old| !old.run().is_empty() && old.run() == seen.run());
+                Place::of(shard).is_same(&visit.place)
+                    || is_same_run && shard.settings().database == visit.place.database
+            };
+            !primaries.iter().any(is_kept) && (visit.seen.is_err() || visit.claim(visit.shard.name()).is_some())
+        };
+        let recorded = survey
+            .deployment
+            .iter()
+            .filter(|_| !is_copy)
+            .map(|found| reach::shards(found, &listing))
+            .next()
+            .transpose()?;
+        let superseded =
+            recorded.iter().flatten().filter_map(|shard| survey.at(shard)).filter(is_superseded).cloned().collect();
+
+        let connect = primaries.iter().map(|(shard, seen, _)| network.connect_for_long_work(shard, &seen.address));
+        let connections = try_concurrently(connect).await?;
+        if live.as_ref().is_some_and(|live| live.is_unrecorded()) {
+            let checks = connections
+                .iter()
+                .zip(&primaries)
+                .map(|(server, (shard, ..))| callers::require_no_first_release(server, shard.settings().database));
+            try_concurrently(checks).await?;
+        }
+        let earlier_rules = live.as_ref().filter(|live| live.rules != adopted.rules).map(Deployment::key_rules);
+        let method =
+            Method { deployment: &adopted, sizing: Sizing::None, has_begun: true, earlier_rules, limit: &|_| u64::MAX };
+        let census = census::take(&method, &Vec::from_iter(connections.iter().map(Some)), progress).await?;
+        let records = primaries.iter().map(|(_, seen, _)| seen.found.record.clone()).collect();
+        Ok(Self { network, listing, live, adopted, primaries, records, superseded, census, losses })
     }
 
     /// What the servers hold.
@@ -72,136 +127,261 @@ impl Adoption {
         &self.records
     }
 
-    /// Whether committing deletes keys, which it does only for a disposable topology whose placement changes.
-    pub fn purges(&self) -> bool {
-        let has_misplaced = || self.census.shards.iter().any(|shard| shard.misplaced > 0);
-        self.deployment.topology.is_disposable() && (self.disagreement.is_some() || has_misplaced())
+    /// The placement that it records.
+    pub fn placement(&self) -> &crate::Placement {
+        &self.adopted.placement
     }
 
-    /// Why adopting would hide data, or leave old clients with stale data, if it would.
+    /// The losses of data that adopting accepts.
+    pub fn losses(&self) -> &[String] {
+        &self.losses
+    }
+
+    /// Whether this is a cache whose placement changes, so that the keys that change their shard must be deleted.
+    pub fn purges(&self) -> bool {
+        self.adopted.rules.disposable && self.changes_placement()
+    }
+
+    fn changes_placement(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| !is_same_placement(&live.placement, &self.adopted.placement))
+    }
+
+    /// Why adopting would hide data, undo a change or leave old clients with stale data, if it would.
     pub fn objection(&self) -> Option<String> {
-        let topology = &self.deployment.topology;
-        let records = || self.records.iter().flatten();
-        let is_dropped =
-            |name: &String| topology.shard(name).is_none() && !records().any(|record| record.shard == *name);
-        let drops_a_shard = records().any(|record| record.placement.names().iter().any(is_dropped));
-        let all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && !drops_a_shard;
-        if let Some(disagreement) = self.disagreement.as_ref().filter(|_| !all_in_view && !topology.is_disposable()) {
-            return Some(disagreement.to_string());
+        let is_cache = self.adopted.rules.disposable;
+        if let Some(live) = &self.live {
+            let is_dated =
+                guard::is_out_of_date(live, &self.listing) && (!is_cache || self.listing.file().epoch.is_some());
+            if is_dated && self.adopted.edited != live.edited {
+                return Some(guard::remedy(live, &self.listing));
+            } else if live.migration.is_some() && self.adopted.migration.is_none() {
+                return Some("a migration is under way; finish it with `shardwise migrate`, or undo it with `shardwise migrate --cancel`".to_owned());
+            }
+        }
+        if is_cache {
+            return self.superseded.iter().find_map(|visit| self.objection_to_retiring(visit));
+        }
+        let records =
+            || self.primaries.iter().filter_map(|(shard, seen, _)| Some((shard, seen.found.record.as_ref()?)));
+        let drops_a_shard =
+            self.live.iter().flat_map(|live| live.placement.names()).any(|name| {
+                self.adopted.member(name).is_none() && !records().any(|(_, record)| record.shard() == name)
+            });
+        let is_all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && !drops_a_shard;
+        let is_member = |record: &Record| self.live.as_ref().is_some_and(|live| live.member(record.shard()).is_some());
+        let swapped = records().find(|(shard, record)| record.shard() != shard.name() && is_member(record));
+        if let Some(live) = self.live.as_ref().filter(|_| self.changes_placement() && !is_all_in_view) {
+            return Some(format!(
+                "the data follows {}, and this file would hide some of it; to move the keys, run `shardwise migrate`",
+                live.placement
+            ));
+        } else if let Some((shard, record)) = swapped.filter(|_| !is_all_in_view) {
+            return Some(format!(
+                "the server of shard {} holds the data of shard {}; correct the addresses",
+                shard.name(),
+                record.shard()
+            ));
         }
         // Orphans leave a shard some keys of its own, and a wrong order leaves it next to none.
         let is_foreign =
             |shard: &&ShardCensus| shard.misplaced * 100 > (shard.keys - shard.pinned - shard.unmatched) * 95;
         if let Some(ShardCensus { shard, .. }) =
-            self.census.shards.iter().find(is_foreign).filter(|_| !topology.is_disposable())
+            self.census.shards.iter().find(is_foreign).filter(|_| self.losses.is_empty())
         {
             return Some(format!(
                 "nearly every key on shard {shard} belongs elsewhere; check the order of the shards, and the \"keys\" rules"
             ));
         }
-        self.superseded.iter().find_map(|Superseded { shard, address, found }| match found {
-            Ok((keys @ 1.., _)) if !topology.is_disposable() => Some(format!(
-                "the earlier server of shard {shard}, at {address}, is up and holds {keys} keys; make the new one its replica and promote it"
-            )),
-            Ok(_) | Err(Error::Unavailable(_)) => None,
-            Err(error) => Some(format!("the earlier server of shard {shard}, at {address}, cannot be told to refuse old clients, so stop them first: {error}")),
-        })
+        let changes_rules = self.live.as_ref().is_some_and(|live| live.rules != self.adopted.rules);
+        let hidden = [&self.census.hidden[..], if changes_rules { &self.census.misplaced } else { &[] }].concat();
+        list_shapes("would be out of view under the new rules", &hidden)
+            .or_else(|| self.superseded.iter().find_map(|visit| self.objection_to_retiring(visit)))
     }
 
-    /// Earlier servers that did not answer. Should one come back, it would serve clients that have the old file.
-    pub fn silent_servers(&self) -> impl Iterator<Item = &str> {
-        self.superseded.iter().filter(|server| server.found.is_err()).map(|server| server.address.as_str())
+    fn objection_to_retiring(&self, visit: &Visit) -> Option<String> {
+        let earlier = format!("the earlier server of shard {}, at {}", visit.shard.name(), visit.place);
+        let has_successor = self.records.iter().flatten().any(|record| record.shard() == visit.shard.name());
+        match &visit.seen {
+            Ok(Seen { keys: Some(keys @ 1..), .. }) if !has_successor && !self.adopted.rules.disposable => {
+                Some(format!("{earlier}, is up and holds {keys} keys; `shardwise migrate` takes them to the new one"))
+            }
+            Ok(_) | Err(Error::Unavailable(_)) => None,
+            Err(error) => Some(format!("{earlier}, cannot be told to refuse old clients, so stop them first: {error}")),
+        }
+    }
+
+    /// Earlier primaries that are up, and that adopting puts out of use. Their keys stay as they are.
+    pub fn retired_servers(&self) -> impl Iterator<Item = String> {
+        self.superseded.iter().filter(|visit| visit.seen.is_ok()).map(|visit| visit.place.to_string())
+    }
+
+    /// Earlier primaries that did not answer. Should one come back, clients find from the others that it has been replaced.
+    pub fn silent_servers(&self) -> impl Iterator<Item = String> {
+        self.superseded.iter().filter(|visit| visit.seen.is_err()).map(|visit| visit.place.to_string())
+    }
+
+    /// The file with the epoch that it must have afterwards, if it would otherwise be out of date.
+    pub fn file(&self) -> Option<TopologyFile> {
+        let is_other = self.listing.file().deployment.as_ref().is_some_and(|id| *id != self.adopted.deployment);
+        (is_other || guard::is_out_of_date(&self.adopted, &self.listing))
+            .then(|| reach::file(&self.adopted, &self.listing, true))
     }
 
     /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged.
+    ///
+    /// Only a cache that [`purges`](Self::purges) loses any. A migration does that under a hold, but needs every shard.
     pub async fn commit(self) -> Result<u64> {
-        let deployment = &self.deployment;
-        let primaries = connect_to_primaries(deployment).await?;
-        let settled = |shard: &str| Record {
-            arrived_by: self.arrived_by.clone(),
-            ..Record::new(deployment, shard, deployment.topology.placement())
-        };
-        self.retire_superseded().await?;
-        if !self.purges() {
-            return self.write(&primaries, &self.records, |shard, _| settled(shard)).await.map(|_| 0);
+        let mut purged = self.purge(self.live.as_ref()).await?;
+        // The earlier primaries go first, so that no shard has two at any moment.
+        for visit in &self.superseded {
+            let (Ok(seen), Some(record)) = (&visit.seen, visit.record()) else { continue };
+            self.write(&visit.shard, seen, Own { handover: Handover::default(), ..record.own.clone() }).await?;
+            let server = self.network.connect_admin(&visit.shard, &seen.address).await?;
+            if let Ok(callers) = Callers::of(&server, visit.place.database, &[]).await {
+                callers::end(&server, callers.links.values().flat_map(|link| &link.connections)).await?;
+            }
         }
-        // First what a client of the new placement would find stale, while the old clients still serve.
-        let purged = self.purge(&primaries, false).await?;
-        let switching = |shard: &str, record: Option<&Record>| Record {
-            shard: shard.to_owned(),
-            migration: Some(Underway {
-                id: SWITCH_ID.to_owned(),
-                phase: Phase::Fenced,
-                runs: BTreeMap::new(),
-                pinned_to: None,
-            }),
-            ..record.or(self.records.iter().flatten().next()).cloned().unwrap_or_else(|| settled(shard))
-        };
-        let fences = self.write(&primaries, &self.records, switching).await?;
-        tokio::time::sleep(CHECK_INTERVAL * 3).await;
-        self.write(&primaries, &fences, |shard, _| settled(shard)).await?;
-        // Then what the old clients left behind, which no client reads any more.
-        Ok(purged + self.purge(&primaries, true).await?)
+        let writes = self.primaries.iter().zip(&self.adopted.shards).zip(&self.census.shards).map(
+            |(((shard, seen, own), member), keys)| {
+                // Stale keys must stay known as such, or `repair` would take them for strays and send them home.
+                let loss = match own.loss.clone() {
+                    Some(Loss::Restored { had, .. }) if keys.misplaced > 0 => {
+                        Some(Loss::Restored { had, lacks_ids: false })
+                    }
+                    _ => None,
+                };
+                let handover =
+                    if own.handover.is_about(&self.adopted) { own.handover.clone() } else { Handover::default() };
+                let (shard_name, run, received) =
+                    (member.name.clone(), seen.run().to_owned(), own.received.max(member.received));
+                self.write(
+                    shard,
+                    seen,
+                    Own { shard: shard_name, run, term: member.term, received, founding: false, handover, loss },
+                )
+            },
+        );
+        try_concurrently(writes).await?;
+        purged += self.purge(Some(&self.adopted)).await?;
+        Ok(purged)
     }
 
-    /// Replaces each record if it is still the one expected, and gives the new ones.
-    async fn write(
-        &self,
-        primaries: &[Connection],
-        expected: &[Option<Record>],
-        make: impl Fn(&str, Option<&Record>) -> Record,
-    ) -> Result<Vec<Option<Record>>> {
-        let mut written = Vec::new();
-        for ((shard, primary), expected) in self.deployment.topology.shards().iter().zip(primaries).zip(expected) {
-            store::watch(primary).await?;
-            let (found, _) = store::read(primary).await?;
-            let record = make(shard.name(), found.as_ref());
-            // A client may have written the same thing first, from the records that its peers have just been given.
-            let is_as_expected = found.is_none()
-                || found == *expected
-                || found.is_some_and(|found| found.phase(&self.deployment, shard).is_ok());
-            if !is_as_expected || !store::replace(primary, Some(&record)).await? {
+    /// Deletes the keys of a cache that their shard does not own in this deployment, or may not.
+    async fn purge(&self, deployment: Option<&Deployment>) -> Result<u64> {
+        let (Some(deployment), mut purged) = (deployment.filter(|_| self.purges()), 0) else { return Ok(0) };
+        for (shard, seen, _) in &self.primaries {
+            let (server, holder) =
+                (self.network.connect_for_long_work(shard, &seen.address).await?, deployment.position(shard.name()));
+            let is_owned = |key: &[u8]| {
+                holder.is_some_and(|holder| {
+                    self.adopted.unit_of(key, holder).is_some_and(|unit| deployment.owner(unit) == holder)
+                })
+            };
+            let mut scan = super::scan::Scan::new(&server);
+            while let Some(page) = scan.next_page().await? {
+                let stale = Vec::from_iter(page.iter().map(|key| &key[..]).filter(|key| !is_owned(key)));
+                if !stale.is_empty() {
+                    purged += server.query::<u64>(&redis::Cmd::unlink(stale)).await?;
+                }
+            }
+        }
+        Ok(purged)
+    }
+
+    async fn write(&self, shard: &Shard, seen: &Seen, own: Own) -> Result<()> {
+        let (server, record) =
+            (self.network.connect_admin(shard, &seen.address).await?, Record::new(own, self.adopted.clone()));
+        let mut head = seen.found.head.clone();
+        while !guard::store::replace(&server, &head, &record).await? {
+            // A client may have written there first, from the records that its peers have just been given.
+            let found = guard::store::read(&server).await?;
+            let is_expected = |layout: &Deployment| *layout == self.adopted || Some(layout) == self.live.as_ref();
+            if found.record.is_some_and(|record| !is_expected(&record.deployment)) {
                 return Err(Error::Refused(format!(
                     "the record on {} has just changed; run `shardwise adopt` again",
-                    primary.server
+                    server.server
                 )));
             }
-            written.push(store::read(primary).await?.0);
+            head = found.head;
         }
-        Ok(written)
+        Ok(())
     }
+}
 
-    /// Deletes the keys that a shard does not own: before the switch under any recorded placement, and after it under
-    /// the new one. A key whose id is unknown could be either.
-    async fn purge(&self, primaries: &[Connection], has_switched: bool) -> Result<u64> {
-        let topology = &self.deployment.topology;
-        let mut placements: Vec<&Placement> = self.records.iter().flatten().map(Record::placement).collect();
-        placements.dedup();
-        let placements = &if has_switched { vec![topology.placement()] } else { placements };
-        let purges =
-            topology.shards().iter().zip(primaries).zip(&self.records).map(|((shard, primary), record)| async move {
-                let name = record.as_ref().filter(|_| !has_switched).map_or(shard.name(), Record::shard);
-                let is_stale = |key: &Vec<u8>| match topology.rules().owner(key) {
-                    KeyOwner::Id { id, .. } => {
-                        let hash = crate::hash(&id);
-                        placements.iter().any(|placement| placement.names()[placement.index(hash)] != name)
-                    }
-                    KeyOwner::Unmatched => self.disagreement.is_some(),
-                    KeyOwner::Pinned(_) => false,
-                };
-                let (mut scan, mut purged) = (Scan::all(), 0);
-                while let Some(mut page) = scan.next_page(primary).await? {
-                    page.retain(is_stale);
-                    if !page.is_empty() {
-                        purged += primary.query::<u64>(&Cmd::unlink(&page)).await?;
-                    }
+pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement) -> bool {
+    one.names().len() == other.names().len()
+        && one.names().iter().all(|name| other.names().contains(name))
+        && one.is_equivalent(other)
+}
+
+/// What the servers say, with all that the file says in its place.
+fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_copy: bool) -> Result<Layout> {
+    let listed = listing.listed();
+    let is_underway = live.is_some_and(|live| live.migration.is_some()) && !Rules::of(listing).disposable;
+    let placement = match listing.topology() {
+        Some(_) if listed.previous().is_some() && !is_underway && !listed.is_disposable() => {
+            return Err(Error::Refused(
+                "this is a moving topology; adopt the one that the data follows now, then migrate".to_owned(),
+            ));
+        }
+        None if !is_underway => {
+            return Err(Error::Refused(
+                "the file's slots do not add up; to move keys, run `shardwise migrate`".to_owned(),
+            ));
+        }
+        _ => listed.placement(),
+    };
+    let Some(live) = live else {
+        let layout = Layout::first(listing, placement);
+        return Ok(Layout { deployment: deployment_id(&layout.shards), ..layout });
+    };
+    let mut layout = live.clone();
+    let has_names = |names: &[String]| {
+        names.len() == listed.shards().len() && names.iter().all(|name| listed.shard(name).is_some())
+    };
+    let is_its_file =
+        live.migration.as_ref().is_some_and(|it| has_names(it.goal.names()) || has_names(live.placement.names()));
+    for shard in listed.shards() {
+        let seen = survey.at(shard).and_then(|visit| visit.seen.as_ref().ok());
+        let record = seen.and_then(|seen| seen.found.record.as_ref());
+        let place = Place::of(shard);
+        match layout.position(shard.name()).map(|position| &mut layout.shards[position]) {
+            Some(member) if member.place.is_same(&place) => member.place = place,
+            Some(member) => {
+                let is_alias = record
+                    .zip(seen)
+                    .is_some_and(|(record, seen)| record.shard() == member.name && record.own.run == seen.run());
+                if is_alias || is_copy { member.place = place } else { member.succeed(place) }
+            }
+            None => {
+                layout.shards.push(Member::of(listing, shard));
+                // A shard that is only renamed still has its pinned keys.
+                let earlier = record.map(Record::shard).filter(|earlier| listed.shard(earlier).is_none());
+                for pair in live
+                    .origin
+                    .names()
+                    .iter()
+                    .filter(|&pair| Some(live.heirs.get(pair).unwrap_or(pair).as_str()) == earlier)
+                {
+                    layout.heirs.insert(pair.clone(), shard.name().to_owned());
                 }
-                Ok(purged)
-            });
-        concurrently(purges).await.into_iter().sum()
+            }
+        }
     }
-
-    async fn retire_superseded(&self) -> Result<()> {
-        try_concurrently(self.superseded.iter().map(|server| server.retire(&self.deployment))).await.map(drop)
+    if !is_its_file {
+        layout.rules = Rules::of(listing);
+        layout.settle(placement.clone(), &placement.names()[0]);
     }
+    if is_copy {
+        (layout.deployment, layout.founded) = (deployment_id(&layout.shards), now_ms());
+    }
+    let is_edited =
+        !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
+    let has_new_primary =
+        layout.shards.iter().any(|member| live.member(&member.name).is_some_and(|old| old.term != member.term));
+    let mut next = layout.next();
+    if is_edited || has_new_primary && !is_its_file {
+        next.edited = next.epoch;
+    }
+    Ok(next)
 }

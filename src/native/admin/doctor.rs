@@ -1,258 +1,203 @@
-//! Holds the live servers against a topology, changing nothing.
+//! Holds the live servers against their records and against a file, changing nothing.
 
-use crate::native::guard::record::Record;
-use crate::native::guard::store;
-use crate::native::guard::verdict::{Holding, Verdict, judge_unmarked};
-use crate::native::net::{Deployment, Info, concurrently};
-use crate::native::{Error, Phase, Result};
-use crate::topology::{Address, Servers};
-use crate::{Shard, Topology};
+use super::census::{self, Method, Sizing, list_shapes};
+use super::inspection::{Node, NodeReport, NodeRole, inspect};
+use super::site::Site;
+use crate::Shard;
+use crate::native::Phase;
+use crate::native::guard::layout::Place;
+use crate::native::guard::record::{Loss, Record};
+use crate::native::guard::survey::Survey;
+use crate::native::guard::{self, Listing, reach};
+use crate::native::net::{Network, concurrently};
+use crate::topology::TopologyFile;
 use serde::Serialize;
-use std::time::Instant;
 
 /// A replica that is this far behind is worth a warning.
 const LAG_WARNING_BYTES: u64 = 16 * 1024 * 1024;
+/// So many keys of each shard are held against the placement.
+const SAMPLED_KEYS: u64 = 5000;
 
 /// What [`diagnose`] found.
 #[derive(Debug, Default, Serialize)]
 pub struct Diagnosis {
     /// Every server, shard by shard.
     pub nodes: Vec<NodeReport>,
-    /// What keeps the topology from serving rightly.
+    /// What needs the operator.
     pub problems: Vec<String>,
     /// What is worth knowing.
     pub warnings: Vec<String>,
-    /// How far a moving topology's migration has come, on the shard that is furthest behind.
+    /// How far a migration has come, if one is under way or the file is a moving one.
     pub migration: Option<Phase>,
+    /// The servers' epoch, if they have a record of version 2.
+    pub epoch: Option<u32>,
     /// A record that one of the servers holds.
     #[serde(skip)]
     pub record: Option<Record>,
-}
-
-/// The job that the topology gives a server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "the names explain the variants")]
-pub enum NodeRole {
-    Primary,
-    Replica,
-    Sentinel,
-}
-
-/// One server. What could not be learned is `None`.
-#[derive(Debug, Serialize)]
-pub struct NodeReport {
-    /// Its shard's name.
-    pub shard: String,
-    /// Its job in the topology.
-    pub role: NodeRole,
-    /// Its address.
-    pub address: String,
-    /// Whether it could be connected to and logged in to.
-    pub reachable: bool,
-    /// Such as `Redis 8.2.1`.
-    pub version: Option<String>,
-    /// The quickest of three round trips.
-    pub latency_ms: Option<f64>,
-    /// The keys in the shard's database, not counting the placement record.
-    pub keys: Option<u64>,
-    /// The memory that the whole server uses.
-    pub memory_bytes: Option<u64>,
-    /// How much of its primary's writes a replica has yet to apply.
-    pub lag_bytes: Option<u64>,
-    /// How far a moving topology's migration has come on a primary.
-    pub phase: Option<Phase>,
-    /// What is wrong with it.
-    pub problems: Vec<String>,
+    /// The topology that the servers follow.
     #[serde(skip)]
-    pub(super) is_down: bool,
-    #[serde(skip)]
-    pub(super) is_cut_off: bool,
+    pub live: Option<TopologyFile>,
 }
 
-struct Visit<'a> {
-    shard: &'a Shard,
-    report: NodeReport,
-    info: Option<Info>,
-    holding: Result<Holding>,
-}
-
-/// Visits every primary, replica and Sentinel.
-pub async fn diagnose(topology: Topology) -> Diagnosis {
-    let deployment = &Deployment::new(topology, None);
-    let visits =
-        concurrently(deployment.topology.all_shards().iter().map(|shard| visit_shard(deployment, shard))).await;
-    let mut visits: Vec<Visit<'_>> = visits.into_iter().flatten().collect();
+/// Visits every primary, replica and Sentinel that the servers' records or the file name.
+pub async fn diagnose(topology: impl Into<Listing>) -> Diagnosis {
+    let (network, listing) = (Network::default(), topology.into());
     let mut diagnosis = Diagnosis::default();
-    for position in 0..visits.len() {
-        let (problems, lag_bytes) = judge_server(&visits, position);
-        visits[position].report.problems.extend(problems);
-        visits[position].report.lag_bytes = lag_bytes;
+    let looked = Site::look(&network, &listing).await;
+    let mut shards = Vec::new();
+    match &looked {
+        Ok((site, survey)) => {
+            shards.extend(site.findings.iter().map(|finding| finding.shard.clone()));
+            diagnosis.judge_records(site, survey);
+            diagnosis.sample_keys(site).await;
+        }
+        Err(error) => diagnosis.problems.push(error.to_string()),
     }
-    judge_placement(deployment, &mut visits, &mut diagnosis);
-    for Visit { report, info, .. } in visits {
-        let server = format!("{} (shard {})", report.address, report.shard);
-        if report.reachable && info.is_none() && report.role != NodeRole::Sentinel {
-            diagnosis.warnings.push(format!(
-                "the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"
-            ));
-        }
-        if let Some(databases) = info
-            .as_ref()
-            .map(Info::databases)
-            .filter(|used| !used.is_empty() && diagnosis.record.is_none() && report.keys == Some(0))
-        {
-            diagnosis.warnings.push(format!(
-                "{server} is empty in the shard's database, and holds keys in {databases:?}; is \"database\" right?"
-            ));
-        }
-        if let Some(lag) = report.lag_bytes.filter(|&lag| lag > LAG_WARNING_BYTES) {
-            diagnosis.warnings.push(format!("{server} is {lag} bytes behind its primary"));
-        }
-        for problem in &report.problems {
-            if !diagnosis.problems.contains(problem) {
-                diagnosis.problems.push(problem.clone());
-            }
-        }
-        diagnosis.nodes.push(report);
+    let is_visited = |listed: &&Shard| {
+        shards.iter().any(|shard| shard.name() == listed.name() && Place::of(shard).is_same(&Place::of(listed)))
+    };
+    // A shard that has retired may have been shut down.
+    let others = Vec::from_iter(listing.listed().shards().iter().filter(|listed| !is_visited(listed)).cloned());
+    shards.extend(others);
+    for node in inspect(&network, &shards).await {
+        diagnosis.note(node);
     }
     diagnosis
 }
 
-async fn visit_shard<'a>(deployment: &Deployment, shard: &'a Shard) -> Vec<Visit<'a>> {
-    let (primary, replicas) =
-        futures_util::join!(deployment.primary_address(shard), deployment.replica_addresses(shard));
-    let mut servers = vec![(NodeRole::Primary, primary)];
-    servers.extend(replicas.unwrap_or_default().into_iter().map(|address| (NodeRole::Replica, Ok(address))));
-    if let Servers::Sentinel { sentinels, .. } = shard.servers() {
-        servers.extend(sentinels.iter().map(|address| (NodeRole::Sentinel, Ok(address.clone()))));
+impl Diagnosis {
+    fn add_problem(&mut self, problem: String) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
     }
-    concurrently(servers.into_iter().map(|(role, address)| visit(deployment, shard, role, address))).await
-}
 
-async fn visit<'a>(deployment: &Deployment, shard: &'a Shard, role: NodeRole, address: Result<Address>) -> Visit<'a> {
-    let mut report = NodeReport {
-        shard: shard.name().to_owned(),
-        role,
-        address: address.as_ref().map_or_else(|_| "unknown".to_owned(), Address::to_string),
-        reachable: false,
-        version: None,
-        latency_ms: None,
-        keys: None,
-        memory_bytes: None,
-        lag_bytes: None,
-        phase: None,
-        problems: Vec::new(),
-        is_down: false,
-        is_cut_off: false,
-    };
-    let mut info = None;
-    let look = async {
-        let connection = match role {
-            NodeRole::Sentinel => deployment.connect_to_sentinel(shard, &address?).await?,
-            _ => deployment.connect_admin(shard, &address?).await?,
-        };
-        report.reachable = true;
-        for _ in 0..3 {
-            let started = Instant::now();
-            connection.replies(redis::pipe().ping()).await?;
-            report.latency_ms =
-                Some(report.latency_ms.unwrap_or(f64::MAX).min(started.elapsed().as_micros() as f64 / 1000.0));
+    fn judge_records(&mut self, site: &Site<'_>, survey: &Survey) {
+        let (deployment, listing) = (&site.deployment, site.listing);
+        if survey.deployment.is_none() {
+            return self.warnings.push("the servers are empty and unmarked; their first use will mark them".to_owned());
         }
-        info = connection.info("default").await.ok();
-        if role == NodeRole::Sentinel {
-            return Ok(Holding { record: None, keys: None, other_database: None });
-        }
-        if info.as_ref().is_some_and(|info| info.number("cluster_enabled") == 1) {
-            return Err(Error::Config(format!(
-                "{} is in cluster mode; shardwise needs standalone servers",
-                connection.server
-            )));
-        }
-        store::read_holding(&connection, shard).await
-    };
-    let holding = look.await.map_err(Error::before_sending);
-    report.problems.extend(holding.as_ref().err().map(Error::to_string));
-    report.is_down = !report.reachable && matches!(holding, Err(Error::Unavailable(_)));
-    report.is_cut_off = info.as_ref().is_some_and(|info| info.text("master_link_status") == "down");
-    report.keys = holding.as_ref().ok().and_then(|holding| holding.keys);
-    report.version = info.as_ref().map(Info::version);
-    report.memory_bytes = info.as_ref().map(|info| info.number("used_memory")).filter(|&bytes| bytes > 0);
-    Visit { shard, report, info, holding }
-}
-
-/// A server's problems of role and identity, and a replica's lag. Servers are told apart by the ids that they report,
-/// since one server can have many addresses.
-fn judge_server(visits: &[Visit<'_>], position: usize) -> (Vec<String>, Option<u64>) {
-    let Visit { shard, report, info: Some(info), .. } = &visits[position] else { return (Vec::new(), None) };
-    let named = |report: &NodeReport| format!("{} (shard {})", report.address, report.shard);
-    let shares = |other: &Visit<'_>, field: &str| {
-        other.info.as_ref().is_some_and(|theirs| theirs.text(field) == info.text(field))
-    };
-    let (server, mut problems, mut lag) = (named(report), Vec::new(), None);
-    let twin = visits[..position].iter().find(|other| {
-        let same_data =
-            other.shard.settings().database == shard.settings().database || other.report.role != report.role;
-        report.role != NodeRole::Sentinel && same_data && shares(other, "run_id") && !info.text("run_id").is_empty()
-    });
-    problems.extend(twin.map(|twin| format!("{server} and {} are one server", named(&twin.report))));
-    let follows = format!("{}:{}", info.text("master_host"), info.text("master_port"));
-    match (report.role, info.text("role").as_str()) {
-        (NodeRole::Primary, "slave") => {
-            problems.push(format!("{server} is listed as a primary, but is a replica of {follows}"))
-        }
-        (NodeRole::Replica, "master") => {
-            problems.push(format!("{server} is listed as a replica, but follows no primary"))
-        }
-        (NodeRole::Replica, _) if report.is_cut_off => {
-            problems.push(format!("{server} is cut off from {follows}, or is still copying it"));
-        }
-        (NodeRole::Replica, _) => {
-            let primaries = || visits.iter().filter(|other| other.report.role == NodeRole::Primary);
-            let own = primaries().find(|other| other.shard.index() == shard.index());
-            match own.and_then(|own| Some((own, own.info.as_ref()?))) {
-                Some((own, theirs)) if shares(own, "master_replid") => {
-                    lag = Some(theirs.number("master_repl_offset").saturating_sub(info.number("slave_repl_offset")));
+        self.epoch = Some(deployment.epoch).filter(|&epoch| epoch > 0);
+        self.record = (0..site.findings.len()).find_map(|index| Some(site.primary(index).ok()?.record.clone()));
+        self.live = Some(site.file(deployment));
+        self.migration = phase(site);
+        self.problems.extend(guard::difference(deployment, listing));
+        for (index, member) in deployment.shards.iter().enumerate() {
+            match site.primary(index) {
+                Ok(primary) => {
+                    self.problems.extend(primary.record.own.loss.as_ref().map(|loss| describe_loss(&member.name, loss)))
                 }
-                Some(_) => problems.push(match primaries().find(|other| shares(other, "master_replid")) {
-                    Some(other) => format!("{server} follows the primary of shard {}, not its own", other.report.shard),
-                    None => format!("{server} follows {follows}, which is not its shard's primary"),
-                }),
-                None => {}
+                Err(error) => self.add_problem(error.to_string()),
+            }
+            let Some(listed) = reach::elsewhere(member, listing) else { continue };
+            let (name, recorded, place) = (&member.name, &member.place, Place::of(&listed));
+            if site.is_alias(index) {
+                self.warnings
+                    .push(format!("the file reaches shard {name} at {place}, and the servers know it at {recorded}"));
+            } else if survey.at(&listed).is_some_and(|visit| visit.claim(name).is_some())
+                && !guard::is_out_of_date(deployment, listing)
+            {
+                self.problems.push(format!(
+                    "shard {name} has two primaries: clients use {recorded}, and the file names {place}; to retire the \
+                     first, run `shardwise adopt`"
+                ));
+            } else {
+                let remedy = guard::remedy(deployment, listing);
+                self.problems.push(format!("shard {name} is at {recorded}, and the file names {place}; {remedy}"));
             }
         }
-        _ => {}
     }
-    (problems, lag)
-}
 
-fn judge_placement(deployment: &Deployment, visits: &mut [Visit<'_>], diagnosis: &mut Diagnosis) {
-    let mut primaries: Vec<_> = visits.iter_mut().filter(|visit| visit.report.role == NodeRole::Primary).collect();
-    let holdings: Vec<_> = primaries.iter().map(|visit| visit.holding.clone()).collect();
-    for visit in &mut primaries {
-        let (Ok(holding), name) = (&visit.holding, visit.shard.name()) else { continue };
-        let phase = match &holding.record {
-            Some(record) => {
-                diagnosis.record.get_or_insert_with(|| record.clone());
-                record.phase(deployment, visit.shard)
-            }
-            None => judge_unmarked(deployment, visit.shard, &holdings, false).and_then(|verdict| {
-                match &verdict {
-                    Verdict::FirstUse => diagnosis
-                        .warnings
-                        .push(format!("shard {name} is empty and unmarked; its first use will mark it")),
-                    Verdict::Restore(_) => diagnosis
-                        .warnings
-                        .push(format!("shard {name} has lost its placement record; its next use will mark it again")),
-                    Verdict::Joining => {}
-                }
-                verdict.phase(deployment, visit.shard)
-            }),
+    /// A caller with an old shard list shows only in the keys that it writes.
+    async fn sample_keys(&mut self, site: &Site<'_>) {
+        let deployment = &site.deployment;
+        if deployment.rules.keys.is_empty() || deployment.rules.disposable {
+            return;
+        }
+        let connections = concurrently((0..site.findings.len()).map(|index| site.connect(index))).await;
+        let has_stale_keys = |index| {
+            site.primary(index).is_ok_and(|primary| matches!(primary.record.own.loss, Some(Loss::Restored { .. })))
         };
-        match phase {
-            Ok(phase) => visit.report.phase = deployment.migration_id.as_ref().map(|_| phase),
-            Err(error) => visit.report.problems.push(error.to_string()),
+        let primaries = connections
+            .iter()
+            .enumerate()
+            .map(|(index, connection)| connection.as_ref().ok().filter(|_| !has_stale_keys(index)));
+        let method =
+            Method { deployment, sizing: Sizing::None, has_begun: true, earlier_rules: None, limit: &|_| SAMPLED_KEYS };
+        if let Ok(census) = census::take(&method, &Vec::from_iter(primaries), &|_, _| ()).await {
+            let what = "of a sample are on a shard where their id does not belong, so a caller has an old shard list or a \
+                        rule is wrong; stop that caller or correct the rule, then run `shardwise repair`";
+            self.problems.extend(list_shapes(what, &census.misplaced));
         }
     }
-    diagnosis.migration = primaries.iter().filter_map(|visit| visit.report.phase).min();
+
+    fn note(&mut self, node: Node<'_>) {
+        let (server, Node { mut report, info, lacks, .. }) = (node.name(), node);
+        if report.reachable && info.is_none() && report.role != NodeRole::Sentinel {
+            self.warnings.push(format!(
+                "the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"
+            ));
+        }
+        let databases = info.map(|info| info.databases()).unwrap_or_default();
+        if !databases.is_empty() && self.record.is_none() && report.keys == Some(0) {
+            self.warnings.push(format!(
+                "{server} is empty in the shard's database, and holds keys in {databases:?}; is \"database\" right?"
+            ));
+        }
+        if let Some(lag) = report.lag_bytes.filter(|&lag| lag > LAG_WARNING_BYTES) {
+            self.warnings.push(format!("{server} is {lag} bytes behind its primary"));
+        }
+        if report.role == NodeRole::Primary {
+            report.phase = self.migration;
+            self.warnings.extend(
+                lacks.into_iter().map(|command| format!("{server} does not allow {command}; {}", way_round(command))),
+            );
+        }
+        report.problems.iter().for_each(|problem| self.add_problem(problem.clone()));
+        self.nodes.push(report);
+    }
+}
+
+fn way_round(command: &str) -> &'static str {
+    match command {
+        "CLIENT" => "serving works, but to move keys stop every caller and run `shardwise migrate --stopped`",
+        "COMMAND" => "serving works, but through the proxy a module's command needs SHARDWISE ID first",
+        _ => "serving works, but `migrate` cannot measure keys, and copies them slowly, one at a time",
+    }
+}
+
+pub(crate) fn phase(site: &Site<'_>) -> Option<Phase> {
+    let has_taken = |index| site.primary(index).is_ok_and(|primary| !primary.record.own.handover.taken.is_empty());
+    match &site.deployment.migration {
+        Some(migration)
+            if migration.inherited || !migration.moved.is_empty() || (0..site.findings.len()).any(has_taken) =>
+        {
+            Some(Phase::Moving)
+        }
+        Some(_) => Some(Phase::Fenced),
+        None => {
+            let listed = site.listing.listed();
+            listed.previous().map(|previous| {
+                if previous.is_equivalent(&site.deployment.placement) { Phase::Waiting } else { Phase::Settled }
+            })
+        }
+    }
+}
+
+pub(crate) fn describe_loss(shard: &str, loss: &Loss) -> String {
+    match loss {
+        Loss::Emptied => format!(
+            "shard {shard} was found empty, so its data has been lost; restore a backup, or accept the loss with `shardwise adopt`"
+        ),
+        Loss::Restored { had, lacks_ids: true } => format!(
+            "shard {shard} has loaded data from epoch {}, and lacks the ids that it has gained since, which are refused; \
+             restore a newer backup, or accept their loss with `shardwise adopt`",
+            had.epoch
+        ),
+        Loss::Restored { had, lacks_ids: false } => format!(
+            "shard {shard} has loaded data from epoch {}, with keys that have since moved away; they are out of view, and \
+             `shardwise repair` deletes them",
+            had.epoch
+        ),
+    }
 }

@@ -1,83 +1,89 @@
 //! The operator's tools: look at the servers, and record a placement on them.
 
-mod adopt;
+pub(crate) mod adopt;
+pub(crate) mod callers;
 pub(crate) mod census;
-mod doctor;
-pub(crate) mod key_list;
+pub(crate) mod doctor;
+pub(crate) mod expiry;
+pub(crate) mod inspection;
 pub(crate) mod scan;
 pub(crate) mod shapes;
-mod superseded;
+pub(crate) mod site;
+pub(crate) mod strays;
 
 pub use adopt::Adoption;
 pub use census::{BigKey, Census, RuleUse, ShardCensus};
-pub use doctor::{Diagnosis, NodeReport, NodeRole, diagnose};
+pub use doctor::{Diagnosis, diagnose};
+pub use inspection::{NodeReport, NodeRole};
 pub use shapes::KeyShape;
 
-use crate::Topology;
-use crate::native::guard::record::KnownServer;
-use crate::native::guard::{self, store};
-use crate::native::handoff::STEP_TIMEOUT;
-use crate::native::net::{Connection, Deployment, try_concurrently};
-use crate::native::{Error, Phase, Result};
+use crate::native::guard::Listing;
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::layout::{Layout, Rules};
+use crate::native::guard::survey::Survey;
+use crate::native::guard::verdict::Verdict;
+use crate::native::net::Network;
+use crate::native::{Error, Result};
+use crate::topology::TopologyFile;
+use census::{Method, Sizing};
+use site::Site;
 
 /// Told how many keys have been scanned, and of about how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
-/// Scans every primary, and holds each key against the topology's rules and placement.
-pub async fn take_census(topology: Topology, progress: Progress<'_>) -> Result<Census> {
-    let deployment = Deployment::new(topology, None);
-    let primaries = connect_to_primaries(&deployment).await?;
-    let mut has_begun = false;
-    for (shard, primary) in deployment.topology.all_shards().iter().zip(&primaries) {
-        let phase = store::read(primary).await?.0.and_then(|record| record.phase(&deployment, shard).ok());
-        has_begun |= phase >= Some(Phase::Committed);
-    }
-    census::take(&deployment.topology, &primaries, census::Sizing::Every, has_begun, progress).await
+/// Scans every primary, and holds each key against the file's rules and the placement that the data follows.
+pub async fn take_census(topology: impl Into<Listing>, progress: Progress<'_>) -> Result<Census> {
+    let (network, listing) = (Network::default(), topology.into());
+    let survey = Survey::take(&network, &listing, None).await?;
+    let site = match survey.deployment {
+        Some(_) => Site::judge(&network, &listing, &survey)?,
+        None => {
+            let listed = listing.listed();
+            let layout = Layout::first(&listing, listed.previous().unwrap_or(listed.placement()));
+            Site::of(&network, &listing, Verdict::unmarked(&survey, layout, &listing)?)
+        }
+    };
+    let deployment = &Deployment::new(Layout { rules: Rules::of(&listing), ..Layout::clone(&site.deployment) });
+    let method =
+        Method { deployment, sizing: Sizing::Every, has_begun: true, earlier_rules: None, limit: &|_| u64::MAX };
+    census::take(&method, &Vec::from_iter(site.connect_all().await?.iter().map(Some)), progress).await
 }
 
-/// Holds a topology against the servers before it goes to a router that cannot. If they are all empty it marks them,
-/// since that router's callers are about to write where no record would say how.
+/// The live topology, for a router that cannot ask the servers or in place of a lost file.
+#[derive(Debug, Clone)]
+pub struct Export {
+    /// It keeps the logins and settings of the file that it was found with.
+    pub file: TopologyFile,
+    /// What is wrong with servers that it names, and how the given file differs from it.
+    pub warnings: Vec<String>,
+}
+
+/// Asks the servers for their topology. If they are all empty it marks them, since a router's callers are about to write
+/// where no record would say how.
 ///
-/// It fails on any problem that [`diagnose`] finds, except that a replica, a Sentinel, or a primary at the address that
-/// its peers know, is down. It gives those.
-pub async fn verify(topology: Topology) -> Result<Vec<String>> {
-    let (diagnosis, mut outages) = (diagnose(topology.clone()).await, Vec::new());
-    for node in &diagnosis.nodes {
-        let known = diagnosis.record.as_ref().and_then(|record| record.servers.get(&node.shard));
-        let is_known =
-            known.is_some_and(|known| topology.shard(&node.shard).map(KnownServer::of).as_ref() == Some(known));
-        let is_primary_down = || {
-            diagnosis
-                .nodes
-                .iter()
-                .any(|other| other.shard == node.shard && other.role == NodeRole::Primary && other.is_down)
-        };
-        let is_outage = if node.role == NodeRole::Primary {
-            node.is_down && is_known
-        } else {
-            node.is_down || node.is_cut_off && is_primary_down()
-        };
-        match node.problems.first() {
-            Some(outage) if is_outage => outages.push(outage.clone()),
-            Some(problem) => return Err(Error::Refused(problem.clone())),
-            None => {}
+/// It fails if a listed replica would give wrong data.
+pub async fn export(topology: impl Into<Listing>) -> Result<Export> {
+    let (network, listing) = (Network::default(), topology.into());
+    let site = Site::settle(&network, &listing, None).await?;
+    let shards = Vec::from_iter(site.findings.iter().map(|finding| finding.shard.clone()));
+    let mut warnings = Vec::from_iter(crate::native::guard::difference(&site.deployment, &listing));
+    for node in inspection::inspect(&network, &shards).await {
+        match node.report.problems.first() {
+            Some(problem) if node.gives_wrong_data => return Err(Error::Refused(problem.clone())),
+            problem => warnings.extend(problem.map(|problem| format!("not checked: {problem}"))),
         }
     }
-    if diagnosis.record.is_none() {
-        let deployment = Deployment::new(topology, None);
-        guard::mark(&deployment, deployment.shard(0), false).await?;
+    Ok(Export { file: site.file(&site.deployment), warnings })
+}
+
+/// Like [`export`], but gives only the warnings, and fails if the topology is not the live one.
+pub async fn verify(topology: crate::Topology) -> Result<Vec<String>> {
+    let export = export(topology.clone()).await?;
+    let live = crate::Topology::try_from(export.file)?;
+    match live.placement().is_equivalent(topology.placement())
+        || topology.previous().is_some_and(|it| it.is_equivalent(live.placement()))
+    {
+        true => Ok(export.warnings),
+        false => Err(Error::Refused(export.warnings.into_iter().next().unwrap_or_default())),
     }
-    Ok(outages)
-}
-
-/// A connection to each of [`Topology::all_shards`], for long work.
-pub(crate) async fn connect_to_primaries(deployment: &Deployment) -> Result<Vec<Connection>> {
-    let shards = deployment.topology.all_shards();
-    try_concurrently(shards.iter().map(|shard| connect_for_long_work(deployment, shard))).await
-}
-
-pub(crate) async fn connect_for_long_work(deployment: &Deployment, shard: &crate::Shard) -> Result<Connection> {
-    let mut connection = deployment.connect_admin_to_primary(shard).await?;
-    connection.timeout = connection.timeout.max(STEP_TIMEOUT);
-    Ok(connection)
 }

@@ -1,58 +1,83 @@
 //! Pages of keys from one server, and their sizes.
 
+use crate::native::Result;
+use crate::native::guard::record::is_reserved;
 use crate::native::net::{Connection, parse};
-use crate::native::{RECORD_KEY, Result};
-use redis::{Pipeline, Value};
+use crate::native::resp::write::Commands;
+use crate::native::resp::{Item, Reader};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 /// A page holds the server for well under a millisecond.
 pub(crate) const KEYS_PER_PAGE: usize = 1000;
 
-/// Every key that exists throughout the scan comes at least once. The placement record is left out.
-pub(crate) struct Scan {
-    cursor: Option<u64>,
-    pattern: Option<String>,
+/// Up to so many elements are measured, and not guessed from a few. A collection with more is large in any case.
+const SAMPLES: &[u8] = b"1024";
+
+/// Every key that exists throughout the scan comes at least once. Those of shardwise itself are left out.
+pub(crate) struct Scan<'a> {
+    connection: &'a Connection,
+    /// Each page is asked for as soon as the one before it has come.
+    next: Option<BoxFuture<'static, Result<Bytes>>>,
 }
 
-impl Scan {
-    pub fn all() -> Self {
-        Self { cursor: Some(0), pattern: None }
+impl<'a> Scan<'a> {
+    pub fn new(connection: &'a Connection) -> Self {
+        Self { connection, next: Some(ask(connection, b"0")) }
     }
 
-    pub fn matching(pattern: &str) -> Self {
-        Self { pattern: Some(pattern.to_owned()), ..Self::all() }
+    pub fn has_ended(&self) -> bool {
+        self.next.is_none()
     }
 
-    pub async fn next_page(&mut self, connection: &Connection) -> Result<Option<Vec<Vec<u8>>>> {
-        let Some(cursor) = self.cursor else { return Ok(None) };
-        let mut command = redis::cmd("SCAN");
-        command
-            .arg(cursor)
-            .arg("COUNT")
-            .arg(KEYS_PER_PAGE)
-            .arg(self.pattern.as_ref().map(|pattern| ("MATCH", pattern)));
-        let (next, mut keys): (u64, Vec<Vec<u8>>) = connection.query(&command).await?;
-        self.cursor = (next != 0).then_some(next);
-        keys.retain(|key| key != RECORD_KEY.as_bytes());
-        Ok(Some(keys))
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Bytes>>> {
+        let Some(next) = self.next.take() else { return Ok(None) };
+        let frame = next.await?;
+        let mut reader = Reader(&frame);
+        if reader.count() != 2 {
+            parse::<()>(&frame)?;
+        }
+        let cursor = reader.text();
+        self.next = (cursor != b"0").then(|| ask(self.connection, cursor));
+        let keys = (0..reader.count()).map(|_| reader.text()).filter(|key| !is_reserved(key));
+        Ok(Some(keys.map(|key| frame.slice_ref(key)).collect()))
     }
 }
 
-/// The memory that each key takes, which Redis estimates from a few elements of a collection. A key that has gone takes 0.
-pub(crate) async fn sizes(connection: &Connection, keys: &[impl AsRef<[u8]>]) -> Result<Vec<u64>> {
-    let mut pipeline = Pipeline::with_capacity(keys.len());
+fn ask(connection: &Connection, cursor: &[u8]) -> BoxFuture<'static, Result<Bytes>> {
+    Box::pin(connection.exchange(Commands::of(&[b"SCAN", cursor, b"COUNT", KEYS_PER_PAGE.to_string().as_bytes()])))
+}
+
+/// The memory that a key takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Size {
+    Bytes(u64),
+    Gone,
+    /// The server does not allow `MEMORY`.
+    Unknown,
+}
+
+impl Size {
+    pub fn bytes(self) -> u64 {
+        if let Self::Bytes(bytes) = self { bytes } else { 0 }
+    }
+}
+
+pub(crate) async fn sizes<'a>(connection: &Connection, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Size>> {
+    let mut commands = Commands::default();
     for key in keys {
-        let mut command = redis::Cmd::with_capacity(3, key.as_ref().len() + 16);
-        command.arg("MEMORY").arg("USAGE").arg(key.as_ref());
-        pipeline.add_command(command);
+        commands.add(&[b"MEMORY", b"USAGE", key, b"SAMPLES", SAMPLES]);
     }
-    let size = |reply: Value| Ok(parse::<Option<u64>>(reply)?.unwrap_or(0));
-    connection.replies(&pipeline).await?.into_iter().map(size).collect()
+    let (count, frames) = (commands.count, connection.exchange(commands).await?);
+    let mut reader = Reader(&frames);
+    let size = |_| match reader.item() {
+        Item::Integer(bytes) => Size::Bytes(bytes.unsigned_abs()),
+        Item::Nil => Size::Gone,
+        _ => Size::Unknown,
+    };
+    Ok((0..count).map(size).collect())
 }
 
-pub(crate) async fn count_keys<'a>(connections: impl IntoIterator<Item = &'a Connection>) -> Result<u64> {
-    let mut total = 0;
-    for connection in connections {
-        total += connection.query::<u64>(&redis::cmd("DBSIZE")).await?;
-    }
-    Ok(total)
+pub(crate) async fn count_keys(connection: &Connection) -> Result<u64> {
+    connection.query(&redis::cmd("DBSIZE")).await
 }

@@ -1,6 +1,7 @@
 //! Groups troublesome keys by how they look, and suggests a rule for each group. This does no I/O.
 
 use crate::keys::{KeyRule, jdk};
+use crate::native::keys::show_key;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -8,7 +9,6 @@ use std::collections::BTreeMap;
 const MAX_SHAPES: usize = 200;
 const MAX_PARTS: usize = 12;
 const EXAMPLES: usize = 3;
-const SHOWN_CHARACTERS: usize = 120;
 
 /// Keys that look alike.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -117,18 +117,5 @@ fn prefix_length(key: &str) -> usize {
         // A letter or two before a digit is more likely the start of a hex id.
         Some(b'0'..=b'9') if word <= 2 => 0,
         _ => word,
-    }
-}
-
-/// A key as short, printable text. One that Java serialized is marked `jdk:`.
-pub(crate) fn show_key(key: &[u8]) -> String {
-    let text = match (jdk::decode(key), str::from_utf8(key)) {
-        (Some(text), _) => format!("jdk:{}", text.escape_debug()),
-        (None, Ok(text)) => text.escape_debug().to_string(),
-        (None, Err(_)) => key.escape_ascii().to_string(),
-    };
-    match text.char_indices().nth(SHOWN_CHARACTERS) {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
-        None => text,
     }
 }

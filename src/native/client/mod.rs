@@ -1,43 +1,40 @@
-//! The client: a topology, and lazily made connections to its servers.
+//! The Rust client: redis-rs's commands, on the engine.
 
 mod batch;
-mod blocking;
-mod every_shard;
 mod handle;
-mod link;
-mod moving;
-mod node;
-mod permissions;
-mod pool;
+mod policy;
 mod reload;
-mod routing;
-mod shard;
 mod subscription;
-mod telemetry;
 
 pub use handle::Handle;
 pub use reload::FileWatch;
 pub use subscription::Subscription;
 
 use crate::Topology;
-use crate::native::{Resolver, Result};
-use arc_swap::ArcSwap;
-use routing::{Destination, Role, Routing};
+use crate::native::engine::{self, Engine, Home, Role};
+use crate::native::guard::{self, Listing, reach};
+use crate::native::net::concurrently;
+use crate::native::{Error, Resolver, Result};
+use futures_util::{Stream, TryStreamExt, stream};
+use redis::{Cmd, FromRedisValue, RedisResult};
 use std::path::Path;
 use std::sync::Arc;
 
-/// Talks to every shard of a topology. Clones share their connections, and are cheap.
+/// Talks to every shard of a deployment. Clones share their connections, and are cheap.
 ///
-/// Connections are made on first use, so a shard that is down fails its own ids and no others. None serves until the
-/// placement record on its server agrees with the topology.
+/// The topology says where to start and how to log in. From there the client follows the servers' placement records,
+/// so it stays right through a migration with no reload. Connections are made on first use, and a shard that is down
+/// fails its own ids and no others.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Owner>);
 
-struct Shared {
-    routing: ArcSwap<Routing>,
-    options: Options,
-    /// Lets one reload finish before the next begins.
-    reloading: tokio::sync::Mutex<()>,
+/// The engine's own tasks hold it too, so its last reference does not tell when the client has gone.
+struct Owner(Arc<Engine>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
 }
 
 /// What a topology file cannot say.
@@ -49,20 +46,20 @@ pub struct Options {
 }
 
 impl Client {
-    /// Makes a client without contacting any server. It fails if a secret or CA file that the topology names is missing.
+    /// Makes a client without contacting any server. It fails if a secret or certificate that the topology names is missing.
     pub fn new(topology: Topology) -> Result<Self> {
         Self::with_options(topology, Options::default())
     }
 
-    /// Like [`new`](Self::new), with options.
-    pub fn with_options(topology: Topology, options: Options) -> Result<Self> {
-        let routing = ArcSwap::from_pointee(Routing::new(topology, &options)?);
-        Ok(Self(Arc::new(Shared { routing, options, reloading: Default::default() })))
+    /// Like [`new`](Self::new), with options. It also takes a [`Listing`].
+    pub fn with_options(topology: impl Into<Listing>, options: Options) -> Result<Self> {
+        let options = engine::Options { resolver: options.resolver, ..engine::Options::default() };
+        Ok(Self(Arc::new(Owner(Engine::new(topology.into(), options)?))))
     }
 
-    /// Like [`new`](Self::new), with the topology in this file.
+    /// Like [`new`](Self::new), with the topology in this file. The file may be out of date, or edited and not yet migrated.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::new(Topology::parse(&reload::read_file(path.as_ref())?)?)
+        Self::with_options(Listing::read(path)?, Options::default())
     }
 
     /// A handle on the id's primary. Read through this one, too, when you must see your own writes.
@@ -79,23 +76,53 @@ impl Client {
 
     /// A handle on the primary of the shard with this name, for keys that belong to no id.
     pub fn shard(&self, name: &str) -> Handle {
-        Handle::new(self, Destination::Shard(name.into()), Role::Write)
+        Handle::new(self, Ok(Home::Shard(name.into())), Role::Write)
     }
 
-    /// A copy of the topology in use.
+    /// The topology in use: the one that it was given, unless the servers have since said otherwise.
     pub fn topology(&self) -> Topology {
-        self.routing().deployment.topology.clone()
+        let listing = self.engine().listing();
+        let view = self.engine().view().filter(|view| guard::difference(&view.deployment, &listing).is_some());
+        let live = view.and_then(|view| Topology::try_from(reach::file(&view.deployment, &listing, true)).ok());
+        live.unwrap_or_else(|| listing.listed().clone())
     }
 
-    fn routing(&self) -> Arc<Routing> {
-        self.0.routing.load_full()
+    /// Runs a command on every primary at once, and gives each shard's name and result in list order.
+    pub async fn on_every_shard<T: FromRedisValue>(&self, command: &Cmd) -> Vec<(String, RedisResult<T>)> {
+        let names = match self.engine().first_view().await {
+            Ok(view) => view.owners().iter().map(ToString::to_string).collect(),
+            Err(_) => self.engine().listing().listed().placement().names().to_vec(),
+        };
+        concurrently(names.into_iter().map(|name| async move {
+            let result = command.query_async(&mut self.shard(&name)).await;
+            (name, result)
+        }))
+        .await
+    }
+
+    /// Every key on every primary that matches a `SCAN` pattern, with its shard's name. A key may come twice.
+    ///
+    /// If a cut-over or a failover happens meanwhile it ends with an error, since a key could have slipped past it.
+    pub fn scan(&self, pattern: &str) -> impl Stream<Item = Result<(String, Vec<u8>)>> + Send + use<> {
+        let pages =
+            stream::try_unfold((self.clone(), pattern.to_owned(), Some(0)), |(client, pattern, cursor)| async move {
+                let Some(cursor) = cursor else { return Ok::<_, Error>(None) };
+                let page =
+                    client.engine().scan(cursor, &[b"COUNT", b"1000", b"MATCH", pattern.as_bytes()], None).await?;
+                let keys = page.keys.into_iter().map(move |key| Ok((page.shard.to_string(), key)));
+                Ok(Some((stream::iter(keys), (client, pattern, (page.cursor != 0).then_some(page.cursor)))))
+            });
+        pages.try_flatten()
+    }
+
+    #[inline]
+    fn engine(&self) -> &Arc<Engine> {
+        &self.0.0
     }
 }
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client")
-            .field("placement", self.routing().deployment.topology.placement())
-            .finish_non_exhaustive()
+        f.debug_struct("Client").field("placement", self.topology().placement()).finish_non_exhaustive()
     }
 }

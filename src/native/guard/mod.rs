@@ -1,161 +1,153 @@
-//! The placement guard: no connection serves until its server's record agrees with the topology.
+//! The placement record, and following it: the servers say who owns what, and which of them is each shard's primary.
 
+pub(crate) mod deployment;
+pub(crate) mod layout;
+mod listing;
+pub(crate) mod names;
+pub(crate) mod reach;
 pub(crate) mod record;
+pub(crate) mod slots;
 pub(crate) mod store;
+pub(crate) mod survey;
 pub(crate) mod verdict;
+mod version_1;
+
+pub use listing::Listing;
+pub use version_1::Phase;
 
 use crate::Shard;
-use crate::native::net::{Connection, Deadline, Deployment, concurrently, patience, try_concurrently};
+use crate::native::net::{Network, concurrently};
 use crate::native::{Error, Result};
-use record::{KnownServer, Phase, Record, is_joining};
-use std::sync::{Arc, Mutex};
-use verdict::{Holding, Verdict};
+use deployment::Deployment;
+use layout::Layout;
+use record::{Own, Record};
+use survey::{Seen, Survey};
+use verdict::{Finding, Primary, Verdict, Witnessed};
 
-/// How often a client looks at each server again, and so how long a change there can go unnoticed.
-pub(crate) const CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(500);
+/// Others may be mending the same records, and then it takes another look to see what they wrote.
+const LOOKS: usize = 4;
 
-/// Guards one server, and remembers the last record seen there.
-pub(crate) struct Guard {
-    pub deployment: Arc<Deployment>,
-    shard: usize,
-    /// The record's head, and what it meant.
-    seen: Mutex<Option<(Vec<u8>, Phase)>>,
+/// Looks at every primary, marks them if this is their first use, and mends the records that need it.
+///
+/// A record that the user may not write stays unstored in the verdict, where it serves just as well.
+pub(crate) async fn settle(
+    network: &Network,
+    listing: &Listing,
+    known: Option<&Deployment>,
+    witnessed: &Witnessed,
+) -> Result<Verdict> {
+    for looks_left in (0..LOOKS).rev() {
+        let survey = Survey::take(network, listing, known).await?;
+        let Some(found) = &survey.deployment else {
+            match mark_first(network, listing, &survey).await? {
+                Some(unmarked) => return Ok(unmarked),
+                None => continue,
+            }
+        };
+        let mut verdict = verdict::judge(&survey, found, listing, witnessed)?;
+        // Until the founding record is mended, the missing ones are known to be no loss.
+        let is_founding = |finding: &&mut Finding| {
+            finding
+                .primary
+                .as_ref()
+                .is_ok_and(|primary| primary.seen.found.record.as_ref().is_some_and(|record| record.own.founding))
+        };
+        let (last, first): (Vec<_>, Vec<_>) =
+            verdict.findings.iter_mut().chain(&mut verdict.deposed).partition(is_founding);
+        let mut is_settled = true;
+        for findings in [first, last] {
+            is_settled = is_settled
+                && !concurrently(findings.into_iter().map(|finding| mend(network, finding))).await.contains(&false);
+        }
+        if is_settled || looks_left == 0 {
+            return Ok(verdict);
+        }
+    }
+    Err(Error::Unavailable("the placement records keep vanishing".to_owned()))
 }
 
-impl Guard {
-    pub fn new(deployment: &Arc<Deployment>, shard: usize) -> Self {
-        Self { deployment: deployment.clone(), shard, seen: Mutex::default() }
+/// Says `false` if the record has changed since it was judged.
+async fn mend(network: &Network, Finding { shard, primary }: &mut Finding) -> bool {
+    let Ok(Primary { seen, record, is_stored: is_stored @ false, is_certain: true }) = primary else { return true };
+    let written = write(network, shard, seen, record).await;
+    *is_stored = matches!(written, Ok(true));
+    if *is_stored && record.own.loss.is_some() {
+        tracing::warn!(shard = shard.name(), "the server has lost data or gone back in time; run `shardwise doctor`");
     }
-
-    pub fn shard(&self) -> &Shard {
-        self.deployment.shard(self.shard)
-    }
-
-    /// The phase when the record was last read.
-    pub fn last_phase(&self) -> Option<Phase> {
-        self.seen.lock().expect("no holder panics").as_ref().map(|(_, phase)| *phase)
-    }
-
-    /// The phase, given a head just read on this connection, or `None` if the record has gone.
-    pub async fn phase(&self, connection: &Connection, head: &[u8]) -> Result<Option<Phase>> {
-        let known =
-            self.seen.lock().expect("no holder panics").as_ref().filter(|(seen, _)| seen == head).map(|seen| seen.1);
-        match known {
-            Some(phase) => Ok(Some(phase)),
-            None => Ok(self.read(connection).await?.map(|(_, phase)| phase)),
-        }
-    }
-
-    /// Reads the record and holds it against the topology.
-    pub async fn read(&self, connection: &Connection) -> Result<Option<(Record, Phase)>> {
-        let (Some(record), head) = store::read(connection).await? else { return Ok(None) };
-        let phase = record.phase(&self.deployment, self.shard())?;
-        self.remember(head, phase);
-        Ok(Some((record, phase)))
-    }
-
-    /// Lets a primary serve, first giving it a record if it has none and may have one.
-    pub async fn admit(&self, connection: &Connection) -> Result<Phase> {
-        let verified = self.last_phase().is_some();
-        if let Some((record, phase)) = self.read(connection).await? {
-            let server = KnownServer::of(self.shard());
-            if self.deployment.migration_id.is_none() && record.servers.get(self.shard().name()) != Some(&server) {
-                announce_address(&self.deployment, self.shard()).await;
-            }
-            return Ok(phase);
-        }
-        let unmarked_phase = mark(&self.deployment, self.shard(), verified).await?;
-        match (self.read(connection).await?, unmarked_phase) {
-            (Some((_, phase)), _) => Ok(phase),
-            (None, Some(phase)) => {
-                self.remember(Vec::new(), phase);
-                Ok(phase)
-            }
-            (None, None) => Err(Error::Placement(format!("{} has lost its placement record", connection.server))),
-        }
-    }
-
-    fn remember(&self, head: Vec<u8>, phase: Phase) {
-        *self.seen.lock().expect("no holder panics") = Some((head, phase));
-    }
+    !matches!(written, Ok(false))
 }
 
-/// What every primary holds. A silent one costs half of its timeout, which leaves the caller the rest.
-pub(crate) async fn survey(deployment: &Deployment) -> Vec<Result<Holding>> {
-    concurrently(deployment.topology.all_shards().iter().map(|shard| async move {
-        let look = async { store::read_holding(&deployment.connect_admin_to_primary(shard).await?, shard).await };
-        let silent = || Err(Error::Unavailable(format!("shard {} did not answer in time", shard.name())));
-        Deadline::after(patience(shard)).halved().limit(look).await.unwrap_or_else(silent)
-    }))
-    .await
+/// Writes a record on a server that is still as it was seen, and says whether it was.
+pub(crate) async fn write(network: &Network, shard: &Shard, seen: &Seen, record: &Record) -> Result<bool> {
+    let connection = network.connect_admin(shard, &seen.address).await?;
+    let is_same_process = store::read_info(&connection, "server").await?.text("run_id") == seen.run();
+    Ok(is_same_process && store::replace(&connection, &seen.found.head, record).await?)
 }
 
-/// Gives an unmarked primary its record. The result is the phase in which it may serve even without one, as it must for
-/// a user who cannot write.
-pub(crate) async fn mark(deployment: &Deployment, shard: &Shard, verified: bool) -> Result<Option<Phase>> {
-    let is_moving = deployment.migration_id.is_some();
-    let connection = deployment.connect_admin_to_primary(shard).await?;
-    if is_moving {
-        // What the peers say could be out of date by the time that it is written.
-        store::watch(&connection).await?;
+/// Marks the first shard by name, so that of two different files racing here one wins. The next look marks the others.
+///
+/// For a user who may not write, it gives a verdict that serves until somebody does.
+async fn mark_first(network: &Network, listing: &Listing, survey: &Survey) -> Result<Option<Verdict>> {
+    let layout = verdict::first_use(survey, listing)?;
+    let shards = reach::shards(&layout, listing)?;
+    let seen = |shard: &Shard| survey.at(shard).expect("a first use has seen every shard").seen.clone();
+    let first = shards.iter().min_by_key(|shard| shard.name()).expect("a topology has shards");
+    let record = Record::new(
+        Own { shard: first.name().to_owned(), founding: true, ..Own::default() },
+        Deployment::new(layout.clone()),
+    );
+    match write(network, first, &seen(first)?, &record).await {
+        Err(Error::Redis(_)) => {}
+        written => return written.map(|_| None).map_err(Error::before_sending),
     }
-    let holdings = survey(deployment).await;
-    if matches!(holdings[shard.index()], Ok(Holding { record: Some(_), .. })) {
-        return Ok(None);
-    }
-    let written = match verdict::judge_unmarked(deployment, shard, &holdings, verified)? {
-        Verdict::Joining => return Ok(Some(Phase::Waiting)),
-        Verdict::FirstUse => mark_all(deployment).await,
-        Verdict::Restore(record) => {
-            tracing::warn!(shard = shard.name(), "the placement record is missing, and is written again");
-            match is_moving {
-                true => store::replace(&connection, Some(&record)).await.map(drop),
-                false => store::create(&connection, &record).await.map(drop),
-            }
-        }
+    Verdict::unmarked(survey, Layout { epoch: 0, ..layout }, listing).map(Some)
+}
+
+/// How a file differs from what the servers say, and which of them is ahead.
+pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
+    let (listed, goal) = (listing.listed(), layout.migration.as_ref().map(|migration| &migration.goal));
+    let is_placed = |placement: &crate::Placement| {
+        let has_names = placement.names().len() == listed.shards().len()
+            && placement.names().iter().all(|name| listed.shard(name).is_some());
+        has_names && listing.topology().is_some_and(|topology| topology.placement().is_equivalent(placement))
     };
-    match written {
-        Ok(()) => Ok(is_joining(deployment, shard).then_some(Phase::Waiting)),
-        Err(Error::Redis(_)) if !is_moving => Ok(Some(Phase::Settled)),
-        Err(error) => Err(error.before_sending()),
+    let what = if listed.previous().is_some_and(|previous| previous.is_equivalent(&layout.placement))
+        || goal.is_some_and(is_placed)
+    {
+        return None;
+    } else if !is_placed(&layout.placement) {
+        format!("the data follows {}, and the file places it otherwise", layout.placement)
+    } else if layout.rules != layout::Rules::of(listing) {
+        "the file has other \"keys\", \"pinned\" or \"disposable\" than the servers".to_owned()
+    } else {
+        return None;
+    };
+    Some(format!("{what}; {}", remedy(layout, listing)))
+}
+
+/// Whether the servers have been changed since this file was written.
+pub(crate) fn is_out_of_date(layout: &Layout, listing: &Listing) -> bool {
+    let names_former = |member: &layout::Member| {
+        let listed = reach::elsewhere(member, listing).and_then(|shard| layout::Place::of(&shard).primary);
+        listed.is_some_and(|listed| member.former.iter().any(|former| layout::is_same_server(former, &listed)))
+    };
+    let epoch = listing.file().epoch.unwrap_or(0);
+    epoch < layout.edited || epoch < layout.epoch && layout.shards.iter().any(names_former)
+}
+
+/// What to do about a file that differs from the servers.
+pub(crate) fn remedy(layout: &Layout, listing: &Listing) -> String {
+    match listing.file().epoch {
+        _ if is_out_of_date(layout, listing) => {
+            format!(
+                "the file is out of date, and the servers are ahead at epoch {}; get the current one with `shardwise export`",
+                layout.epoch
+            )
+        }
+        Some(epoch) if epoch > layout.epoch => format!(
+            "the file is from epoch {epoch}, and the servers have gone back to epoch {}; run `shardwise migrate` to make the change again",
+            layout.epoch
+        ),
+        _ => "the file is ahead of the servers; run `shardwise migrate` to make them match it".to_owned(),
     }
-}
-
-/// The first shard by name goes first, so that of two different topologies racing here one fails before it serves.
-async fn mark_all(deployment: &Deployment) -> Result<()> {
-    let topology = &deployment.topology;
-    let placement = topology.previous().unwrap_or(topology.placement());
-    let mark_one = |shard| async move {
-        let connection = deployment.connect_admin_to_primary(shard).await?;
-        if !store::create(&connection, &Record::new(deployment, shard.name(), placement)).await?
-            && let (Some(earlier), _) = store::read(&connection).await?
-        {
-            earlier.phase(deployment, shard)?;
-        }
-        Ok(())
-    };
-    let mut shards: Vec<_> = topology.all_shards().iter().filter(|shard| !is_joining(deployment, shard)).collect();
-    shards.sort_by_key(|shard| shard.name());
-    mark_one(shards[0]).await?;
-    try_concurrently(shards.into_iter().skip(1).map(mark_one)).await.map(drop)
-}
-
-/// Tells every primary that a shard, with its record intact, has a new address. Failing costs at worst an `adopt` later,
-/// so it gets little time.
-async fn announce_address(deployment: &Deployment, moved: &Shard) {
-    let tell = |shard| async move {
-        let connection = deployment.connect_admin_to_primary(shard).await?;
-        store::watch(&connection).await?;
-        while let (Some(mut record), _) = store::read(&connection).await? {
-            record.phase(deployment, shard)?;
-            record.servers.insert(moved.name().to_owned(), KnownServer::of(moved));
-            if store::replace(&connection, Some(&record)).await? {
-                break;
-            }
-            store::watch(&connection).await?;
-        }
-        Ok::<(), Error>(())
-    };
-    let everyone = concurrently(deployment.topology.shards().iter().map(tell));
-    Deadline::after(patience(moved) / 8).limit(everyone).await;
 }

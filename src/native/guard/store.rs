@@ -1,81 +1,85 @@
 //! Reads and writes placement records.
 
-use super::record::{HEAD_BYTES, RECORD_KEY, Record};
-use super::verdict::Holding;
-use crate::native::net::{Connection, parse};
+use super::record::{HEAD_BYTES, LEASE_KEY, RECORD_KEY, Record};
+use crate::native::net::{Connection, Info, parse};
+use crate::native::resp::write::Commands;
+use crate::native::resp::{Item, Reader};
 use crate::native::{Error, Result};
-use redis::{Cmd, Value};
 
-/// Asks for just enough of the record to see whether it has changed. A missing record has an empty head.
-pub(crate) fn head_command() -> Cmd {
-    Cmd::getrange(RECORD_KEY, 0, HEAD_BYTES as isize - 1)
+/// A record as it was found, with enough of its first bytes to see later whether it has changed.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Found {
+    pub record: Option<Record>,
+    /// Empty if there is no record.
+    pub head: Vec<u8>,
 }
 
-pub(crate) fn watch_command() -> Cmd {
-    redis::cmd("WATCH").arg(RECORD_KEY).take()
+pub(crate) async fn read(connection: &Connection) -> Result<Found> {
+    let frame =
+        connection.exchange(Commands::of(&[b"GET", RECORD_KEY.as_bytes()])).await.map_err(Error::before_sending)?;
+    let bytes = text(connection, &frame)?;
+    let record = bytes.map(Record::parse).transpose();
+    let record = record.map_err(|error| Error::Placement(format!("{}: {error}", connection.server)))?;
+    Ok(Found { record, head: head_of(bytes.unwrap_or_default()) })
 }
 
-/// The record, if there is one, and its head.
-pub(crate) async fn read(connection: &Connection) -> Result<(Option<Record>, Vec<u8>)> {
-    decode(connection, connection.query(&Cmd::get(RECORD_KEY)).await)
+pub(crate) fn head_of(record: &[u8]) -> Vec<u8> {
+    record[..record.len().min(HEAD_BYTES)].to_vec()
 }
 
-pub(crate) async fn read_holding(connection: &Connection, shard: &crate::Shard) -> Result<Holding> {
-    // Counting first means that keys written just after a first use are never seen without their record.
-    let mut replies =
-        connection.replies(redis::pipe().cmd("DBSIZE").get(RECORD_KEY)).await.map_err(Error::before_sending)?;
-    let (record, _) = decode(connection, parse(replies.pop().unwrap_or_default()))?;
-    let keys = parse::<u64>(replies.pop().unwrap_or_default()).ok();
-    let is_empty = record.is_none() && keys == Some(0);
-    let other_database = if is_empty { find_in_other_database(connection, shard).await } else { None };
-    Ok(Holding { other_database, keys: keys.map(|keys| keys.saturating_sub(record.is_some().into())), record })
+pub(crate) async fn read_head(connection: &Connection) -> Result<Vec<u8>> {
+    let last = (HEAD_BYTES - 1).to_string();
+    let frame = connection.exchange(Commands::of(&[b"GETRANGE", RECORD_KEY.as_bytes(), b"0", last.as_bytes()])).await;
+    Ok(text(connection, &frame.map_err(Error::before_sending)?)?.unwrap_or_default().to_vec())
 }
 
-fn decode(connection: &Connection, reply: Result<Option<Vec<u8>>>) -> Result<(Option<Record>, Vec<u8>)> {
+/// Whether the server's lease lives, or `None` if the user may not ask. It is sent at once, before the future is polled.
+pub(crate) fn read_lease(connection: &Connection) -> impl Future<Output = Result<Option<bool>>> + use<> {
+    let reply = connection.exchange(Commands::of(&[b"GET", LEASE_KEY.as_bytes()]));
+    async move {
+        Ok(match Reader(&reply.await.map_err(Error::before_sending)?).item() {
+            Item::Error(_) => None,
+            item => Some(item != Item::Nil),
+        })
+    }
+}
+
+/// Empty if the user may not ask.
+pub(crate) async fn read_info(connection: &Connection, section: &str) -> Result<Info> {
+    match connection.info(section).await {
+        Err(Error::Redis(_)) => Ok(Info::default()),
+        result => result.map_err(Error::before_sending),
+    }
+}
+
+fn text<'a>(connection: &Connection, frame: &'a [u8]) -> Result<Option<&'a [u8]>> {
     let server = &connection.server;
-    match reply {
-        Ok(None) => Ok((None, Vec::new())),
-        Ok(Some(mut bytes)) => {
-            let record = Record::parse(&bytes).map_err(|error| Error::Placement(format!("{server}: {error}")))?;
-            bytes.truncate(HEAD_BYTES);
-            Ok((Some(record), bytes))
-        }
-        Err(error) if error.is_reply("NOPERM") => Err(Error::Config(format!(
+    match Reader(frame).item() {
+        Item::Bulk(bytes) => Ok(Some(bytes)),
+        Item::Error(error) if error.starts_with(b"NOPERM") => Err(Error::Config(format!(
             "the user may not read the placement record on {server}; allow GET and GETRANGE on {RECORD_KEY}"
         ))),
-        Err(Error::Redis(error)) => Err(Error::Unavailable(format!("{server} cannot serve: {error}"))),
-        Err(error) => Err(error.before_sending()),
-    }
-}
-
-/// Another database of the server whose record says that it is this shard. Then `database` is more likely a slip than
-/// the shard new.
-async fn find_in_other_database(connection: &Connection, shard: &crate::Shard) -> Option<u32> {
-    let own = shard.settings().database;
-    for database in connection.info("keyspace").await.ok()?.databases().into_iter().filter(|&database| database != own)
-    {
-        let mut look = redis::pipe();
-        look.cmd("SELECT").arg(database).get(RECORD_KEY).cmd("SELECT").arg(own);
-        let ((), bytes, ()): ((), Vec<u8>, ()) = connection.query_all(&look).await.ok()?;
-        if Record::parse(&bytes).is_ok_and(|record| record.shard == shard.name() && !record.is_retired()) {
-            return Some(database);
+        Item::Error(error) => {
+            Err(Error::Unavailable(format!("{server} cannot serve: {}", String::from_utf8_lossy(error))))
         }
+        _ => Ok(None),
     }
-    None
 }
 
-/// Starts an update: [`replace`] on this connection will succeed only if nothing touches the record meanwhile.
-pub(crate) async fn watch(connection: &Connection) -> Result<()> {
-    connection.query_all(redis::pipe().cmd("UNWATCH").add_command(watch_command())).await
-}
-
-/// Writes or deletes a watched record, and says whether it was still untouched. The watch ends either way.
-pub(crate) async fn replace(connection: &Connection, record: Option<&Record>) -> Result<bool> {
-    let change = record.map_or_else(|| Cmd::del(RECORD_KEY), |record| Cmd::set(RECORD_KEY, record.encode()));
-    Ok(connection.query_all::<Value>(redis::pipe().atomic().add_command(change)).await? != Value::Nil)
-}
-
-/// Writes a record where there is none, and says whether it did.
-pub(crate) async fn create(connection: &Connection, record: &Record) -> Result<bool> {
-    Ok(connection.query::<Value>(Cmd::set(RECORD_KEY, record.encode()).arg("NX")).await? != Value::Nil)
+/// Writes a record if the one there still has this head, and says whether it did.
+pub(crate) async fn replace(connection: &Connection, head: &[u8], record: &Record) -> Result<bool> {
+    let (key, value) = (RECORD_KEY.as_bytes(), record.encode());
+    if head.is_empty() {
+        return parse(&connection.exchange(Commands::of(&[b"SET", key, &value, b"NX"])).await?);
+    }
+    parse::<()>(&connection.exchange(Commands::of(&[b"WATCH", key])).await?)?;
+    if read_head(connection).await? != head {
+        return Ok(false);
+    }
+    let mut transaction = Commands::of(&[b"MULTI"]);
+    transaction.add(&[b"SET", key, &value]).add(&[b"EXEC"]);
+    let frames = connection.exchange(transaction).await?;
+    let mut replies = Reader(&frames);
+    (0..2).try_for_each(|_| parse::<()>(replies.frame()))?;
+    Ok(replies.item() != Item::Nil)
 }

@@ -1,131 +1,306 @@
-//! What a primary with no record is, judged from what its peers hold. This does no I/O.
+//! Which server is each shard's primary, and what its record should say. This does no I/O.
 
-use super::record::{KnownServer, Phase, Record, is_joining};
+use super::deployment::Deployment;
+use super::layout::{Layout, Member, Place, deployment_id, is_same_server};
+use super::record::{Handover, Loss, Own, Record};
+use super::survey::{Seen, Survey, Visit};
+use super::version_1::Version1;
+use super::{Listing, reach};
 use crate::Shard;
-use crate::native::net::Deployment;
 use crate::native::{Error, Result};
+use std::collections::HashMap;
 
-/// What one primary holds.
+/// What each shard's record said when a running client last read it.
+pub(crate) type Witnessed = HashMap<String, Own>;
+
 #[derive(Debug, Clone)]
-pub(crate) struct Holding {
-    pub record: Option<Record>,
-    /// Not counting the record. `None` if the user may not ask.
-    pub keys: Option<u64>,
-    /// If it is empty: another database of its server that is recorded as this shard.
-    pub other_database: Option<u32>,
+pub(crate) struct Verdict {
+    pub deployment: Deployment,
+    /// One for each of the deployment's shards.
+    pub findings: Vec<Finding>,
+    /// Earlier primaries that do not know yet that they have been replaced.
+    pub deposed: Vec<Finding>,
 }
 
-pub(crate) enum Verdict {
-    /// Nothing is stored anywhere, so any placement is right. Every shard gets its first record.
-    FirstUse,
-    /// It is the shard that it should be, and gets this record back.
-    Restore(Box<Record>),
-    /// A migration that has not begun brings it in.
-    Joining,
+#[derive(Debug, Clone)]
+pub(crate) struct Finding {
+    /// How to reach it.
+    pub shard: Shard,
+    pub primary: Result<Primary>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Primary {
+    pub seen: Seen,
+    /// What its record should say.
+    pub record: Record,
+    /// Whether it says so.
+    pub is_stored: bool,
+    /// Whether enough servers answered for the record to be written.
+    pub is_certain: bool,
 }
 
 impl Verdict {
-    /// The phase that the shard is in once the verdict is carried out.
-    pub fn phase(&self, deployment: &Deployment, shard: &Shard) -> Result<Phase> {
-        match self {
-            Self::Restore(record) => record.phase(deployment, shard),
-            Self::FirstUse if deployment.migration_id.is_none() => Ok(Phase::Settled),
-            Self::FirstUse | Self::Joining => Ok(Phase::Waiting),
+    /// For servers that have no record, and are taken to follow this layout.
+    pub fn unmarked(survey: &Survey, layout: Layout, listing: &Listing) -> Result<Self> {
+        let (shards, deployment) = (reach::shards(&layout, listing)?, Deployment::new(layout));
+        let finding = |shard: Shard| {
+            let record = Record::new(Own { shard: shard.name().to_owned(), ..Own::default() }, deployment.clone());
+            let seen = survey.at(&shard).expect("the file's shards have been visited").seen.clone();
+            Finding { primary: seen.map(|seen| Primary { seen, record, is_stored: false, is_certain: false }), shard }
+        };
+        Ok(Self { findings: shards.into_iter().map(finding).collect(), deployment, deposed: Vec::new() })
+    }
+}
+
+/// Whether a primary may serve as this shard on the strength of its own record. `run` is empty if it is not known.
+///
+/// A shard gives ids up only through its own record, so the process that wrote that record is right about what it owns.
+pub(crate) fn is_trusted(record: &Record, run: &str, layout: &Layout, name: &str) -> bool {
+    let (own, stored) = (&record.own, &record.deployment);
+    let Some(member) = layout.member(name).filter(|_| own.shard == name) else { return false };
+    match &record.version_1 {
+        Some(old) => layout.is_unrecorded() && old.agrees_with(layout),
+        None => {
+            let is_current =
+                own.term >= member.term && own.received >= member.received && stored.epoch >= member.trimmed;
+            (&stored.deployment, stored.founded) == (&layout.deployment, layout.founded)
+                && (own.run == run || run.is_empty())
+                && is_current
+                && !own.founding
         }
     }
 }
 
-/// `holdings` has an entry for every shard. `verified` says that the server is known to be the shard: this very
-/// connection has seen its record, or the operator says so.
-pub(crate) fn judge_unmarked(
-    deployment: &Deployment,
-    shard: &Shard,
-    holdings: &[Result<Holding>],
-    verified: bool,
-) -> Result<Verdict> {
-    let peers =
-        || deployment.topology.all_shards().iter().zip(holdings).filter(|(peer, _)| peer.index() != shard.index());
-    let mut marked = Vec::new();
-    for (peer, holding) in peers() {
-        match holding {
-            Ok(Holding { record: Some(record), .. }) if record.is_retired() && is_joining(deployment, peer) => {}
-            Ok(Holding { record: Some(record), .. }) => marked.push((record.phase(deployment, peer)?, record)),
-            Err(damaged @ Error::Placement(_)) => return Err(damaged.clone()),
-            _ => {}
+pub(crate) fn judge(survey: &Survey, found: &Deployment, listing: &Listing, witnessed: &Witnessed) -> Result<Verdict> {
+    let mut layout = Layout::clone(found);
+    let mut shards = reach::shards(found, listing)?;
+    for (member, shard) in layout.shards.iter_mut().zip(&mut shards) {
+        if let Some((visit, is_successor)) = stand_in(survey, found, member, shard, listing) {
+            if is_successor {
+                let mut place = visit.place.clone();
+                if reach::elsewhere(member, listing).is_none_or(|listed| listed != visit.shard) {
+                    let others =
+                        member.place.replicas.iter().filter(|replica| Some(*replica) != place.primary.as_ref());
+                    place.replicas = others.chain(&member.place.primary).cloned().collect();
+                }
+                member.succeed(place);
+            }
+            *shard = visit.shard.at(shard.index());
         }
     }
-    marked.sort_by_key(|(phase, _)| *phase);
-    let (Some(&(least, behind)), Some(&(most, ahead))) = (marked.first(), marked.last()) else {
-        return judge_without_records(deployment, shard, holdings, verified);
+    let has_changed = layout != **found;
+    let deployment = if has_changed { Deployment::new(layout.next()) } else { found.clone() };
+    let judge = Judge { survey, deployment: &deployment, found, witnessed };
+    let findings = shards.into_iter().map(|shard| Finding { primary: judge.primary(&shard), shard }).collect();
+    let deposed = survey.visits.iter().filter_map(|visit| judge.deposed(visit)).collect();
+    Ok(Verdict { deployment, findings, deposed })
+}
+
+/// The server to use in place of the recorded primary, if any, and whether it is another server and not just another
+/// address of the same one.
+fn stand_in<'a>(
+    survey: &'a Survey,
+    found: &Deployment,
+    member: &Member,
+    recorded: &Shard,
+    listing: &Listing,
+) -> Option<(&'a Visit, bool)> {
+    let claim = |visit: &'a Visit| {
+        visit
+            .claim(&member.name)
+            .filter(|(_, record)| record.deployment.is_same_deployment(found) && record.own.term >= member.term)
     };
-    if least == Phase::Waiting && is_joining(deployment, shard) {
-        return Ok(Verdict::Joining);
+    let at_record = survey.at(recorded)?;
+    if found.is_unrecorded() || claim(at_record).is_some() {
+        return None;
     }
-    let server = KnownServer::of(shard);
-    if !verified && !marked.iter().any(|(_, record)| record.servers.get(shard.name()) == Some(&server)) {
-        let remedy = match most {
-            Phase::Committed | Phase::Moving => format!("migrate --accept-restart {}", shard.name()),
-            _ => "adopt".to_owned(),
+    let listed = reach::elsewhere(member, listing).and_then(|listed| survey.at(&listed));
+    if let Some((visit, (seen, record))) = listed.and_then(|visit| Some((visit, claim(visit)?))) {
+        let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
+        let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));
+        return (!is_successor || is_gone).then_some((visit, is_successor));
+    }
+    // The primary has handed over to one of its own replicas, and follows it.
+    let follower = at_record.seen.as_ref().ok().filter(|seen| seen.info.is_replica())?;
+    let is_followed = |visit: &&'a Visit| claim(visit).is_some_and(|(seen, _)| follower.info.follows(&seen.info));
+    survey.visits.iter().find(is_followed).filter(|_| member.place.primary.is_some()).map(|visit| (visit, true))
+}
+
+struct Judge<'a> {
+    survey: &'a Survey,
+    deployment: &'a Deployment,
+    /// The deployment before this verdict gave any shard another primary.
+    found: &'a Deployment,
+    witnessed: &'a Witnessed,
+}
+
+impl Judge<'_> {
+    fn primary(&self, shard: &Shard) -> Result<Primary> {
+        let (name, deployment) = (shard.name(), self.deployment);
+        let visit = self.survey.at(shard).ok_or_else(|| Error::Unavailable(format!("shard {name} was not visited")))?;
+        let seen = visit.seen.as_ref().map_err(Error::clone)?;
+        let server = format!("shard {name} at {}", seen.address);
+        if seen.info.is_replica() {
+            return Err(Error::Unavailable(format!("{server} is a replica, not a primary")));
+        }
+        let others = || self.survey.visits.iter().filter(|other| !other.place.is_same(&visit.place));
+        let is_certain = deployment.shards.len() == 1 || others().any(|other| other.seen.is_ok());
+        let stored = seen.found.record.as_ref();
+        let is_trusted = stored.is_some_and(|record| is_trusted(record, seen.run(), deployment, name));
+        let record = match stored {
+            Some(record) if is_trusted && deployment == self.found => {
+                return Ok(Primary { seen: seen.clone(), record: record.clone(), is_stored: true, is_certain });
+            }
+            Some(record) if is_trusted => Record::new(record.own.clone(), deployment.clone()),
+            Some(record) => self.mend(shard, seen, record, &server)?,
+            None => self.restore(shard, seen, &server)?,
         };
-        return Err(Error::Placement(format!(
-            "shard {} at {} has no placement record, and its peers know the shard at another address; if this server \
-             really takes its place, run `shardwise {remedy}`",
-            shard.name(),
-            server.address
+        Ok(Primary { seen: seen.clone(), record, is_stored: false, is_certain })
+    }
+
+    /// For a record that another process wrote, or that is behind what other servers know of this shard.
+    fn mend(&self, shard: &Shard, seen: &Seen, record: &Record, server: &str) -> Result<Record> {
+        let (deployment, name) = (self.deployment, shard.name());
+        let refuse = |cause: String| Err(Error::Placement(format!("{server} {cause}; run `shardwise doctor`")));
+        let is_kin = match &record.version_1 {
+            Some(old) => {
+                !deployment.is_unrecorded()
+                    && (old.agrees_with(deployment) || deployment.origin.is_equivalent(record.placement()))
+            }
+            None => record.deployment.is_same_deployment(deployment),
+        };
+        if record.shard() != name {
+            return refuse(format!("holds the data of shard {}", record.shard()));
+        } else if !is_kin {
+            return refuse(format!("belongs to another deployment, whose data follows {}", record.placement()));
+        }
+        // The recorded address vouches for a backup from before the shard had this primary.
+        let member = &deployment.shards[shard.index()];
+        let lacks_ids = record.own.received < member.received;
+        let loss = match &record.own.loss {
+            _ if record.version_1.is_none() && record.deployment.founded != deployment.founded => Some(Loss::Emptied),
+            Some(Loss::Restored { .. }) => record.own.loss.clone(),
+            _ if lacks_ids || record.epoch() < member.trimmed => {
+                Some(Loss::Restored { had: record.holdings(), lacks_ids })
+            }
+            earlier => earlier.clone(),
+        };
+        Ok(self.record(shard, seen, Own { loss, ..record.own.clone() }))
+    }
+
+    /// For a server with no record.
+    fn restore(&self, shard: &Shard, seen: &Seen, server: &str) -> Result<Record> {
+        let (deployment, name) = (self.deployment, shard.name());
+        if deployment.is_unrecorded() {
+            let peers = self.survey.visits.iter().filter_map(|visit| visit.record()?.version_1.as_deref());
+            let peer = peers.max_by_key(|old| old.rank()).cloned().unwrap_or_else(|| Version1::of(deployment));
+            return peer.for_shard(name).filter(|_| peer.knows(shard)).ok_or_else(|| {
+                Error::Placement(format!(
+                    "{server} has no placement record, and its peers know the shard at another address; if this server \
+                     really takes its place, run `shardwise adopt`"
+                ))
+            });
+        }
+        if let Some(own) = self.witnessed.get(name).filter(|own| own.run == seen.run() && !own.run.is_empty()) {
+            return Ok(self.record(shard, seen, own.clone()));
+        }
+        let is_founding =
+            self.survey.visits.iter().any(|visit| visit.record().is_some_and(|record| record.own.founding));
+        let was_evicted = seen.info.number("evicted_keys") > 0 && seen.keys > Some(0);
+        let is_harmless =
+            is_founding || was_evicted || deployment.rules.disposable || !deployment.owns_anything(shard.index());
+        Ok(self.record(shard, seen, Own { loss: (!is_harmless).then_some(Loss::Emptied), ..Own::default() }))
+    }
+
+    /// The server may have forgotten a cut-over, so the record sends clients to ask every target.
+    fn record(&self, shard: &Shard, seen: &Seen, own: Own) -> Record {
+        let deployment = self.deployment;
+        let member = &deployment.shards[shard.index()];
+        let handover = deployment.migration.as_ref().map(|migration| {
+            let offers = deployment.departures(shard.index()).into_iter();
+            Handover {
+                migration: migration.id.clone(),
+                offers: offers.map(|(target, slots)| (deployment.name(target).to_owned(), slots)).collect(),
+                taken: if own.handover.is_about(deployment) { own.handover.taken.clone() } else { Default::default() },
+                ..Handover::default()
+            }
+        });
+        let own = Own {
+            shard: member.name.clone(),
+            run: seen.run().to_owned(),
+            term: member.term,
+            received: own.received.max(member.received),
+            founding: false,
+            handover: handover.unwrap_or_default(),
+            loss: own.loss,
+        };
+        Record::new(own, deployment.clone())
+    }
+
+    /// Its record keeps its old term, so it is never trusted again, and gains the layout, so old files lead on from it.
+    fn deposed(&self, visit: &Visit) -> Option<Finding> {
+        let (seen, record) = visit.claim(visit.record()?.shard())?;
+        let member = self.deployment.member(record.shard())?;
+        let is_former = member.former.iter().any(|former| is_same_server(former, &seen.address.to_string()));
+        let is_behind = record.deployment.member(record.shard()).is_some_and(|known| known.term < member.term);
+        let is_deposed = is_former && is_behind && record.deployment.is_same_deployment(self.deployment);
+        (is_deposed && !member.place.is_same(&Place::of(&visit.shard))).then(|| {
+            let record =
+                Record::new(Own { handover: Handover::default(), ..record.own.clone() }, self.deployment.clone());
+            let primary = Primary { seen: seen.clone(), record, is_stored: false, is_certain: true };
+            Finding { shard: visit.shard.clone(), primary: Ok(primary) }
+        })
+    }
+}
+
+/// The layout to record on servers that have no record, if they are surely empty.
+pub(crate) fn first_use(survey: &Survey, listing: &Listing) -> Result<Layout> {
+    let visits = || listing.listed().all_shards().iter().filter_map(|shard| survey.at(shard));
+    for visit in visits() {
+        let (name, database) = (visit.shard.name(), visit.place.database);
+        match &visit.seen {
+            Ok(Seen { other_database: Some(other), .. }) => {
+                return Err(Error::Placement(format!(
+                    "shard {name} is empty in database {database}, and its server records a shard of that name in \
+                     database {other}; correct \"database\", or run `shardwise adopt` if this is another deployment"
+                )));
+            }
+            Ok(seen) if seen.info.is_replica() => {
+                return Err(Error::Unavailable(format!(
+                    "shard {name} at {} is a replica, not a primary",
+                    seen.address
+                )));
+            }
+            Ok(Seen { keys: keys @ (None | Some(1..)), .. }) => {
+                let data = if keys.is_some() { "holds data" } else { "may hold data" };
+                return Err(Error::Placement(format!(
+                    "shard {name} {data}, and no placement record says how it was placed; run `shardwise adopt` once, \
+                     with the topology that the data follows"
+                )));
+            }
+            Ok(_) | Err(Error::Unavailable(_)) => {}
+            Err(error) => return Err(error.clone()),
+        }
+    }
+    // The silent shard could be the whole of an older, smaller topology.
+    if let Some(error) = visits().find_map(|visit| visit.seen.as_ref().err()) {
+        return Err(Error::Unavailable(format!(
+            "no server that answers has a placement record, and a first use must see that all of them are empty: {error}"
         )));
     }
-    // No shard starts moving until all have committed. So one that has not proves that the lost record was not moving,
-    // and if all have, moving is right whichever it was.
-    let mut record = if most >= Phase::Moving { ahead } else { behind }.for_shard(shard);
-    if let Some(migration) = record.migration.as_mut().filter(|migration| migration.phase == Phase::Committed) {
-        if marked.len() < peers().count() {
-            let name = shard.name();
-            return Err(Error::Placement(format!(
-                "shard {name} lost its placement record in a migration, and rebuilding it needs every peer"
-            )));
-        }
-        migration.phase = Phase::Moving;
+    let topology = listing.topology().ok_or_else(|| {
+        Error::Placement(
+            "the servers are empty, and the file's slots do not add up; `shardwise check` says why".to_owned(),
+        )
+    })?;
+    let layout = Layout::first(listing, topology.previous().unwrap_or(topology.placement()));
+    if layout.deployment != deployment_id(&layout.shards) && !layout.rules.disposable {
+        return Err(Error::Placement(format!(
+            "every server in the file is empty, but the file is of deployment {}, which began on other servers; correct \
+             the addresses, or run `shardwise adopt` to start again with no data",
+            layout.deployment
+        )));
     }
-    // Whatever took the record may have taken keys, so a restart of this server no longer proves harmless.
-    if let Some(run) = record.migration.as_mut().and_then(|migration| migration.runs.get_mut(shard.name())) {
-        run.durable = false;
-    }
-    Ok(Verdict::Restore(Box::new(record)))
-}
-
-fn judge_without_records(
-    deployment: &Deployment,
-    shard: &Shard,
-    holdings: &[Result<Holding>],
-    verified: bool,
-) -> Result<Verdict> {
-    let topology = &deployment.topology;
-    if verified && topology.previous().is_none() {
-        return Ok(Verdict::Restore(Box::new(Record::new(deployment, shard.name(), topology.placement()))));
-    }
-    for (peer, holding) in topology.all_shards().iter().zip(holdings) {
-        if let Ok(Holding { other_database: Some(database), .. }) = holding {
-            return Err(Error::Placement(format!(
-                "shard {} is empty in database {}, and its server records a shard of that name in database {database}; correct \
-                 \"database\", or run `shardwise adopt` if this is another deployment",
-                peer.name(),
-                peer.settings().database
-            )));
-        }
-        if let Ok(Holding { keys: keys @ (None | Some(1..)), .. }) = holding {
-            let data = if keys.is_some() { "holds data" } else { "may hold data" };
-            let which = if topology.previous().is_some() { " with the topology that the data follows" } else { "" };
-            return Err(Error::Placement(format!(
-                "shard {} {data}, and no placement record says how it was placed; run `shardwise adopt` once{which}",
-                peer.name()
-            )));
-        }
-    }
-    match holdings.iter().find_map(|holding| holding.as_ref().err()) {
-        // The silent shard could be the whole of an older, smaller topology.
-        Some(error) => Err(Error::Unavailable(format!(
-            "no shard has a placement record yet, and the first use must see that all of them are empty: {error}"
-        ))),
-        None => Ok(Verdict::FirstUse),
-    }
+    Ok(layout)
 }

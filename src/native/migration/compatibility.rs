@@ -1,40 +1,39 @@
-//! Whether each target can take over its sources' keys.
+//! Whether each target can take over its sources' keys, and giving it what else they have.
 
-use crate::Topology;
-use crate::keys::KeyOwner;
-use crate::native::admin::BigKey;
-use crate::native::guard::record::PROBE_KEY;
-use crate::native::handoff::time_ms;
-use crate::native::net::{Connection, parse, try_concurrently};
+use super::attempt::Attempt;
+use super::durability::Persistence;
+use crate::native::admin::expiry::time_ms;
+use crate::native::guard::layout::now_ms;
+use crate::native::guard::slots::Slots;
+use crate::native::net::{Connection, convert, try_concurrently};
 use crate::native::{Error, RECORD_KEY, Result};
 use redis::Value;
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// Keys expire at the same moment on the target's clock, so the clocks must agree about this well.
 const CLOCK_TOLERANCE_MS: i64 = 1000;
-/// For a server that hides its settings.
-const DEFAULT_MAX_BULK_BYTES: u64 = 512 * 1024 * 1024;
+const EVENTS_SETTING: &str = "notify-keyspace-events";
 
 /// Read once from each server, since a change of modulo pairs every shard with every other.
 struct Traits {
     version: String,
     /// The least and the most that its clock can be ahead of ours.
     clock_lead_ms: (i64, i64),
-    function_libraries: BTreeSet<String>,
+    persistence: Persistence,
     /// Something that it has dumped.
     payload: Option<Vec<u8>>,
 }
 
-pub(super) async fn problems(topology: &Topology, primaries: &[Connection]) -> Result<Vec<String>> {
+/// `flows` are pairs of a source and a target, as positions in `primaries`.
+pub(super) async fn problems(flows: &[(usize, usize)], primaries: &[Connection]) -> Result<Vec<String>> {
     let traits = try_concurrently(primaries.iter().map(read_traits)).await?;
     let (mut problems, mut probed, mut faulted) = (Vec::new(), HashSet::new(), HashSet::new());
-    for (source, target) in topology.sources_and_targets() {
+    for &(source, target) in flows {
         let (from, to) = (&primaries[source].server, &primaries[target].server);
         let (sender, taker) = (&traits[source], &traits[target]);
         let apart_ms =
             (sender.clock_lead_ms.0 - taker.clock_lead_ms.1).max(taker.clock_lead_ms.0 - sender.clock_lead_ms.1);
-        let missing: Vec<_> = sender.function_libraries.difference(&taker.function_libraries).cloned().collect();
+        let saves = matches!(sender.persistence, Persistence::Snapshots | Persistence::AppendOnly);
         let problem = if probed.insert((&sender.version, target))
             && let Some(error) = restore_failure(&primaries[target], sender.payload.as_deref()).await?
         {
@@ -44,8 +43,10 @@ pub(super) async fn problems(topology: &Topology, primaries: &[Connection]) -> R
             )
         } else if apart_ms > CLOCK_TOLERANCE_MS {
             format!("the clocks of {from} and {to} are {apart_ms} ms apart, which would shift the expiry of moved keys")
-        } else if !missing.is_empty() {
-            format!("{to} lacks function libraries that {from} has; load {}", missing.join(", "))
+        } else if saves && taker.persistence == Persistence::None {
+            format!(
+                "{to} never saves its data, and {from} does, so a restart would lose the moved keys; set \"save\" or \"appendonly\" on it"
+            )
         } else {
             continue;
         };
@@ -55,14 +56,12 @@ pub(super) async fn problems(topology: &Topology, primaries: &[Connection]) -> R
 }
 
 async fn read_traits(server: &Connection) -> Result<Traits> {
-    let now_ms = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-    let (before, clock, after) = (now_ms(), time_ms(server.query(&redis::cmd("TIME")).await?) as i64, now_ms());
-    // A server before Redis 7 has no functions.
-    let libraries: Vec<Vec<Value>> = server.query(redis::cmd("FUNCTION").arg("LIST")).await.unwrap_or_default();
+    let (before, clock, after) =
+        (now_ms() as i64, time_ms(server.query(&redis::cmd("TIME")).await?) as i64, now_ms() as i64);
     Ok(Traits {
         version: server.info("server").await?.version(),
         clock_lead_ms: (clock - after, clock - before),
-        function_libraries: libraries.into_iter().filter_map(|fields| parse(fields.into_iter().nth(1)?).ok()).collect(),
+        persistence: Persistence::of(server).await?,
         payload: server.query(redis::cmd("DUMP").arg(RECORD_KEY)).await?,
     })
 }
@@ -70,39 +69,65 @@ async fn read_traits(server: &Connection) -> Result<Traits> {
 /// Trying a real payload beats a table of versions. One that has already expired is decoded and never stored.
 async fn restore_failure(target: &Connection, payload: Option<&[u8]>) -> Result<Option<redis::RedisError>> {
     let Some(payload) = payload else { return Ok(None) };
-    match target.query(redis::cmd("RESTORE").arg(PROBE_KEY).arg(1).arg(payload).arg("ABSTTL")).await {
+    match target
+        .query(
+            redis::cmd("RESTORE").arg(format!("{RECORD_KEY}:probe")).arg(1).arg(payload).arg("ABSTTL").arg("REPLACE"),
+        )
+        .await
+    {
         // A lack of room has its own message.
         Err(Error::Redis(error)) => Ok(Some(error).filter(|error| error.code() != Some("OOM"))),
         result => result.map(|()| None),
     }
 }
 
-/// Keys that their targets would not accept in one piece.
-pub(super) async fn oversized(
-    topology: &Topology,
-    primaries: &[Connection],
-    biggest: &[BigKey],
-) -> Result<Vec<String>> {
-    let mut problems = Vec::new();
-    for key in biggest.iter().filter(|key| key.bytes >= super::BIG_KEY_BYTES) {
-        let KeyOwner::Id { id, .. } = topology.rules().owner(&key.exact) else { continue };
-        let route = topology.route(&id);
-        let (source, target) = (&primaries[route.leaving.unwrap_or(route.shard).index()], &primaries[route.index]);
-        for setting in ["proto-max-bulk-len", "client-query-buffer-limit"] {
-            let values: HashMap<String, u64> =
-                target.query(redis::cmd("CONFIG").arg("GET").arg(setting)).await.unwrap_or_default();
-            let limit = values.get(setting).copied().unwrap_or(DEFAULT_MAX_BULK_BYTES);
-            // A dump is often far smaller than the key in memory, so one that looks too big is measured.
-            if key.bytes > limit
-                && source.query::<Vec<u8>>(redis::cmd("DUMP").arg(&key.exact)).await?.len() as u64 > limit
-            {
-                problems.push(format!(
-                    "the key {} is too big for {}; raise its {setting}, which is {limit}",
-                    key.key, target.server
-                ));
-                break;
+/// Gives each target the function libraries of its sources, and has it send the keyspace events that they do.
+pub(super) async fn prepare_targets(attempt: &Attempt<'_>, departures: &[Vec<(usize, Slots)>]) -> Result<()> {
+    let mut needs = BTreeMap::<usize, (BTreeMap<String, String>, BTreeSet<char>)>::new();
+    for (source, targets) in departures.iter().enumerate().filter(|(_, targets)| !targets.is_empty()) {
+        let server = &attempt.server(source)?.reader;
+        let (functions, events) = (libraries(server).await?, server.setting(EVENTS_SETTING).await?.unwrap_or_default());
+        for (target, _) in targets {
+            let (needed_functions, needed_events) = needs.entry(*target).or_default();
+            needed_functions.extend(functions.clone());
+            needed_events.extend(events.chars());
+        }
+    }
+    for (target, (functions, events)) in needs {
+        let target = attempt.server(target)?;
+        let present = libraries(&target.reader).await?;
+        for (name, code) in functions.iter().filter(|(name, _)| !present.contains_key(*name)) {
+            target.reader.query::<()>(redis::cmd("FUNCTION").arg("LOAD").arg(code)).await.map_err(
+                |error| match error {
+                    Error::Redis(error) => Error::Refused(format!(
+                        "{} does not take the function library {name}: {error}",
+                        target.reader.server
+                    )),
+                    other => other,
+                },
+            )?;
+        }
+        for server in
+            [&target.reader].into_iter().chain(&target.replicas).filter(|_| !events.is_empty()).collect::<Vec<_>>()
+        {
+            if let Some(present) = server.setting(EVENTS_SETTING).await?.filter(|present| present.is_empty()) {
+                let all = String::from_iter(present.chars().chain(events.iter().copied()));
+                server.query::<()>(redis::cmd("CONFIG").arg("SET").arg(EVENTS_SETTING).arg(all)).await?;
             }
         }
     }
-    Ok(problems)
+    Ok(())
+}
+
+/// The code of each function library, by name. A server before Redis 7 has none.
+async fn libraries(server: &Connection) -> Result<BTreeMap<String, String>> {
+    let listed: Vec<HashMap<String, Value>> =
+        match server.query(redis::cmd("FUNCTION").arg("LIST").arg("WITHCODE")).await {
+            Err(Error::Redis(_)) => Vec::new(),
+            listed => listed?,
+        };
+    let library = |mut fields: HashMap<String, Value>| {
+        Some((convert(fields.remove("library_name")?).ok()?, convert(fields.remove("library_code")?).ok()?))
+    };
+    Ok(listed.into_iter().filter_map(library).collect())
 }

@@ -1,59 +1,97 @@
-//! Carries out a moving topology while clients keep running. docs/migration.md says why this is safe.
+//! Makes the servers match a topology file while callers keep running. docs/migration.md says why this is safe.
 //!
-//! All state is in the placement records, and every step is safe to repeat, so a migration that stops for any reason is
+//! A source stays in charge of its ids while they are copied, gives them up in one short hold, and keeps its copy until
+//! the target is as safe as it was. All state is in the placement records, so a migration that stops for any reason is
 //! finished by running it again.
 
+mod attempt;
 mod check;
 mod compatibility;
-mod connections;
-mod lane;
-mod ledger;
-mod orphans;
-mod pinned;
-mod replicas;
+mod courier;
+mod cutover;
+mod durability;
+mod fence;
+mod hold;
+mod intent;
+mod outflow;
+mod pieces;
+mod progress;
 mod room;
-mod sweep;
+mod server;
+mod spool;
+mod switch;
+mod tracker;
+mod trim;
 
 pub use check::{BIG_KEY_BYTES, Check, ServerReport};
 
-use crate::Topology;
-use crate::native::net::Deployment;
+use crate::native::admin::site::Site;
+use crate::native::admin::strays;
+use crate::native::guard::Listing;
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::layout::{Layout, Rules, random_id};
+use crate::native::net::Network;
 use crate::native::{Error, Phase, Result};
-use ledger::Ledger;
+use crate::topology::TopologyFile;
+use attempt::{Attempt, Run};
+use intent::Intent;
+use progress::Progress;
 use serde::Serialize;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-use sweep::Sweep;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// After a lost server, attempts are made this often.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// A copy that is voided this often is not going to finish.
+const MAX_VOIDED_COPIES: u32 = 20;
 
 /// The operator's choices. The defaults stop at anything doubtful.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Options {
+    /// Keep the `modulo` placement, for callers that route by themselves, and move as much as that takes.
+    pub modulo: bool,
+    /// Keep the copy in step until programs that reach Redis by themselves have gone, and cut over then.
+    pub wait: bool,
+    /// The operator's word that every caller is down, for servers that do not allow `CLIENT`.
+    pub stopped: bool,
     /// Connections that touch no moving key, each by its name, user, host, or host and port.
     pub allowed_connections: Vec<String>,
-    /// The most keys to move in a second.
+    /// The most keys to copy in a second.
     pub keys_per_second: Option<NonZeroU32>,
     /// The shard that takes the pinned keys of those being retired.
     pub pinned_to: Option<String>,
     /// A folder in which to save each shard's keys that sit where their id does not belong, before they are deleted.
     pub orphans_folder: Option<PathBuf>,
-    /// Shards that have restarted without `appendfsync always`, and whose losses the operator accepts.
+    /// Shards that have restarted empty, and whose loss the operator accepts.
     pub accepted_restarts: Vec<String>,
-    /// How long replicas get to catch up at the end.
+    /// How long replicas get to catch up, and a lost server to return.
     pub replica_wait: Duration,
+    /// A shard whose Sentinels are to promote a replica, while its commands wait.
+    pub failover: Option<String>,
+    /// Have the check read every key, where a sample would do.
+    pub checks_every_key: bool,
+    /// Take a cache's file at its word even if it has no epoch, as `adopt` does.
+    pub adopts_cache: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
+            modulo: false,
+            wait: false,
+            stopped: false,
             allowed_connections: Vec::new(),
             keys_per_second: None,
             pinned_to: None,
             orphans_folder: None,
             accepted_restarts: Vec::new(),
             replica_wait: Duration::from_secs(60),
+            failover: None,
+            checks_every_key: false,
+            adopts_cache: false,
         }
     }
 }
@@ -62,119 +100,189 @@ impl Default for Options {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
-    /// Holding every key against the rules, before anything changes.
+    /// Holding keys against the rules, before anything changes.
     Checking,
-    /// Handing keys to their targets.
+    /// Copying keys to their targets.
     Moving,
-    /// Scanning every shard for a key that is still misplaced.
-    Verifying,
+    /// Deleting copies from shards that do not own them.
+    Trimming,
 }
 
 /// What a running migration reports.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the variants explain their fields")]
+#[non_exhaustive]
 pub enum Event {
     /// A step has scanned this many keys of about this many, and this run has moved this many in all.
     Progress { step: Step, scanned: u64, total: u64, moved: u64 },
-    /// Every shard has reached this phase.
+    /// The migration has reached this phase.
     Phase { phase: Phase },
     /// This many orphans were saved and deleted.
     Orphans { keys: u64 },
+    /// The copy is in step, and the cut-over waits for these connections to go.
+    Waiting { callers: Vec<String> },
+    /// This key is about to be copied under a hold of its own slot, since it keeps changing.
+    BigKey { key: String, shard: String, bytes: u64 },
+    /// Something was lost, and what is not yet final is done again.
+    Retrying { cause: String },
 }
 
 /// Told of each [`Event`].
 pub type Listener<'a> = &'a (dyn Fn(Event) + Sync);
 
-/// A moving topology, and the options to carry it out with.
+/// A topology file, and the options to make the servers match it with.
 pub struct Migration {
-    deployment: Arc<Deployment>,
+    network: Network,
+    listing: Listing,
     options: Options,
 }
 
 impl Migration {
-    /// Contacts no server yet.
-    pub fn new(topology: Topology, options: Options) -> Result<Self> {
-        if topology.previous().is_none() {
-            let advice = "write one with `shardwise plan --to NEW --rebalance --out MOVING`";
-            return Err(Error::Refused(format!("this is not a moving topology; {advice}")));
-        }
-        if let Some(name) = options.pinned_to.as_ref().filter(|&name| !topology.placement().names().contains(name)) {
-            return Err(Error::Refused(format!("pinned keys cannot go to {name:?}, which is not a shard that stays")));
-        }
-        Ok(Self { deployment: Deployment::new(topology, None), options })
+    /// Contacts no server yet. The topology may be an edited file, or a moving one from `shardwise plan`.
+    pub fn new(topology: impl Into<Listing>, options: Options) -> Result<Self> {
+        let (network, listing) = (Network::default(), topology.into());
+        network.check_settings(listing.listed().all_shards())?;
+        Ok(Self { network, listing, options })
     }
 
-    /// Looks for anything that would make the migration unsafe, and changes nothing.
+    /// Works out what the file asks for, looks for anything that would make that unsafe, and changes nothing.
     pub async fn check(&self, listener: Listener<'_>) -> Result<Check> {
         check::run(self, listener).await.map_err(Error::before_sending)
     }
 
     /// Takes the migration from wherever it is to its end, and gives the number of keys that this call moved.
+    ///
+    /// If it is refused before anything has been cut over, it leaves the servers as it found them.
     pub async fn run(&self, check: &Check, listener: Listener<'_>) -> Result<u64> {
-        if let Some(problem) = check.problems.first() {
-            return Err(Error::Refused(problem.clone()));
-        }
-        let run = async {
-            let ledger = Ledger::open(&self.deployment, &self.options).await?;
-            tokio::select! {
-                moved = self.advance(&ledger, check, listener) => moved,
-                lost = ledger.keep_watch() => Err(lost),
-            }
-        };
-        run.await.map_err(Error::before_sending)
-    }
-
-    /// Lets clients of the old topology connect again. It fails once the migration is committed.
-    pub async fn cancel(&self) -> Result<()> {
-        Ledger::open(&self.deployment, &self.options).await?.cancel().await
-    }
-
-    /// Each turn reads the records and watches them, so it acts on what is still true, or not at all.
-    async fn advance(&self, ledger: &Ledger, check: &Check, listener: Listener<'_>) -> Result<u64> {
-        if let Some(folder) = &self.options.orphans_folder {
-            listener(Event::Orphans { keys: orphans::save_and_delete(&self.deployment, folder).await? });
-        }
-        let sweep = Sweep::new(self, check, listener);
-        let mut announced = None;
-        loop {
-            let records = ledger.watch().await?;
-            let phase = records.least_phase();
-            if announced >= Some(Phase::Fenced)
-                && records.greatest_phase() < Phase::Committed
-                && phase == Phase::Waiting
-            {
-                return Err(Error::Refused("someone has cancelled it".to_owned()));
-            }
-            if announced.replace(phase) != Some(phase) {
-                listener(Event::Phase { phase });
-            }
-            if let Some(problem) = ledger.restart_problems(&records).into_iter().next() {
-                return Err(Error::Refused(problem));
-            }
-            let pinned_to = self.options.pinned_to.as_deref().or(records.pinned_to());
-            let next = match phase {
-                Phase::Waiting => Phase::Fenced,
-                Phase::Fenced => {
-                    if let Some(problem) = connections::unaware(&self.deployment, &self.options, Duration::ZERO).await?
-                    {
-                        if records.greatest_phase() < Phase::Committed {
-                            ledger.cancel().await?;
-                        }
-                        return Err(Error::Refused(problem));
-                    }
-                    Phase::Committed
-                }
-                Phase::Committed => Phase::Moving,
-                Phase::Moving => {
-                    sweep.run(pinned_to).await?;
-                    replicas::wait(&self.deployment, self.options.replica_wait).await?;
-                    ledger.require_same_primaries().await?;
-                    Phase::Settled
-                }
-                Phase::Settled => return Ok(sweep.moved()),
+        let require_passed =
+            |check: &Check| check.problems.first().map_or(Ok(()), |problem| Err(Error::Refused(problem.clone())));
+        require_passed(check)?;
+        if Box::pin(self.switch_primaries()).await.map_err(Error::before_sending)? && check.moved_fraction > 0.0 {
+            let rest = Self {
+                network: Network::default(),
+                listing: self.listing.clone(),
+                options: Options { failover: None, ..self.options.clone() },
             };
-            ledger.advance(&records, next, pinned_to).await?;
+            require_passed(&rest.check(listener).await?)?;
+        }
+        if let Some(folder) = &self.options.orphans_folder {
+            listener(Event::Orphans { keys: self.remove_orphans(folder).await? });
+        }
+        let run = self.new_run(listener);
+        let outcome = self.repeat(&run, Some(check)).await;
+        if matches!(outcome, Err(Error::Refused(_)))
+            && run.has_begun_it.load(Relaxed)
+            && !run.has_cut_over.load(Relaxed)
+        {
+            // Should this fail too, running the migration again goes on from there.
+            _ = self.attempt(&run, None).await;
+        }
+        outcome.map(|()| run.progress.moved())
+    }
+
+    /// Undoes a migration that has not finished. Ids that have moved go back in the same way, with callers running.
+    pub async fn cancel(&self) -> Result<()> {
+        self.repeat(&self.new_run(&|_| ()), None).await
+    }
+
+    /// The topology that the servers follow now, with this file's logins and settings.
+    pub async fn live_file(&self) -> Result<TopologyFile> {
+        let (site, _) = Site::look(&self.network, &self.listing).await?;
+        Ok(site.file(&site.deployment))
+    }
+
+    fn new_run<'a>(&self, listener: Listener<'a>) -> Run<'a> {
+        let progress = Progress::new(listener, self.options.keys_per_second);
+        let [has_taken_charge, has_begun_it, has_cut_over] = Default::default();
+        Run { id: random_id(), progress, listener, has_taken_charge, has_begun_it, has_cut_over, known: None.into() }
+    }
+
+    /// Makes attempts until one succeeds, is refused, or the servers have been away for too long.
+    async fn repeat<'a>(&'a self, run: &'a Run<'a>, check: Option<&Check>) -> Result<()> {
+        let (mut voided, mut failing_since, mut reported) = (0, None, String::new());
+        loop {
+            let started = Instant::now();
+            let error = match Box::pin(self.attempt(run, check)).await.map_err(Error::before_sending) {
+                Err(error) if is_passing(&error) => error,
+                outcome => return outcome,
+            };
+            // An attempt that got some way shows that the servers were back.
+            if started.elapsed() > 8 * RETRY_INTERVAL && run.progress.moved() > 0 && !self.options.wait {
+                (voided, failing_since) = (voided + 1, None);
+            }
+            let has_waited_enough =
+                failing_since.get_or_insert(started).elapsed() > self.options.replica_wait && !self.options.wait;
+            if has_waited_enough
+                || voided == MAX_VOIDED_COPIES
+                || !run.has_taken_charge.load(Relaxed) && check.is_none()
+            {
+                return Err(error);
+            } else if error.to_string() != reported {
+                reported = error.to_string();
+                (run.listener)(Event::Retrying { cause: reported.clone() });
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
+
+    /// With no check, it cancels.
+    async fn attempt<'a>(&'a self, run: &'a Run<'a>, check: Option<&Check>) -> Result<()> {
+        let known = run.known.lock().clone();
+        let site = Site::settle(&self.network, &self.listing, known.as_ref()).await?;
+        let Some(check) = check else {
+            if site.deployment.is_unrecorded() && site.deployment.migration.is_none() {
+                return Ok(());
+            }
+            let attempt = Attempt::open(&site, &site.deployment, &self.options, run, true).await?;
+            return attempt.guard(attempt.cancel()).await.map(drop);
+        };
+        let intent = Intent::of(&site, &self.options)?;
+        let was_cancelled =
+            known.is_some_and(|known| known.migration.is_some()) && intent.moves && site.deployment.migration.is_none();
+        if was_cancelled || !intent.goal.is_equivalent(&check.to) || !intent.replaced.is_empty() {
+            return Err(Error::Refused(
+                "the servers have been changed since the check; run `shardwise migrate` again".to_owned(),
+            ));
+        }
+        let begun = intent.begun(&site.deployment, &self.listing, &self.options);
+        let attempt = Attempt::open(&site, &begun, &self.options, run, false).await?;
+        attempt.guard(attempt.migrate(&intent, begun)).await.map(drop)
+    }
+
+    /// Says whether there were any to switch.
+    async fn switch_primaries(&self) -> Result<bool> {
+        let mut options = self.options.clone();
+        for switched in 0.. {
+            let (site, survey) = Site::look(&self.network, &self.listing).await?;
+            let intent = Intent::of(&site, &options)?;
+            let Some(switch) = switch::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
+                return Ok(switched > 0);
+            };
+            let mut site = Site::settle(&self.network, &self.listing, Some(&site.deployment)).await?;
+            if site.deployment.is_unrecorded() {
+                site.deployment = Deployment::new(site.deployment.next());
+                site.announce(&site.deployment, |_| ()).await?;
+            }
+            switch?.run(&site, &options).await?;
+            options.failover.take_if(|_| intent.replaced.is_empty());
+        }
+        unreachable!("each switch leaves one fewer")
+    }
+
+    async fn remove_orphans(&self, folder: &std::path::Path) -> Result<u64> {
+        let site = Site::settle(&self.network, &self.listing, None).await?;
+        let deployment = Deployment::new(Layout { rules: Rules::of(&self.listing), ..Layout::clone(&site.deployment) });
+        let mut deleted = 0;
+        for (shard, server) in site.connect_all().await?.iter().enumerate() {
+            deleted += strays::save_and_delete(&deployment, shard, server, folder).await?;
+        }
+        Ok(deleted)
+    }
+}
+
+/// Whether an error is of a kind that a restart or a failover gives.
+fn is_passing(error: &Error) -> bool {
+    matches!(error, Error::Unavailable(_))
+        || ["READONLY", "LOADING", "MASTERDOWN", "BUSY", "UNBLOCKED"].iter().any(|code| error.is_reply(code))
 }

@@ -13,18 +13,24 @@ pub(super) struct Memory {
     /// Zero if unknown.
     pub limit: u64,
     refuses_writes_when_full: bool,
+    /// Whether it evicts the keys that are used least often.
+    pub counts_uses: bool,
 }
 
 impl Memory {
-    pub async fn of(server: &Connection) -> Result<Self> {
-        let info = server.info("memory").await?;
+    pub async fn of(server: &Connection, database: u32) -> Result<Self> {
+        let (info, keyspace) = futures_util::try_join!(server.info("memory"), server.info("keyspace"))?;
+        let policy = info.text("maxmemory_policy");
+        let can_evict =
+            policy.starts_with("allkeys") || policy.starts_with("volatile") && keyspace.expiring_keys(database) > 0;
         let limit =
             Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
         let used = info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict"));
         Ok(Self {
             used,
             limit,
-            refuses_writes_when_full: info.number("maxmemory") > 0 && info.text("maxmemory_policy") == "noeviction",
+            refuses_writes_when_full: info.number("maxmemory") > 0 && !can_evict,
+            counts_uses: policy.ends_with("lfu"),
         })
     }
 

@@ -1,205 +1,199 @@
-//! One multiplexed connection. It never reconnects and never sends anything twice.
+//! One pipelined connection. It never reconnects and never sends anything twice.
 
-use super::dial::{self, Dialer};
-use super::{Deadline, Info};
-use crate::Shard;
+use super::dial::Socket;
+use super::driver::Driver;
+use super::inbox::{Overflow, Replies};
+use super::queue::{ENDLESS, Queue, Shared, State, Waiting};
+use super::{Info, outbox::Outbox};
+use crate::native::resp::write::Commands;
+use crate::native::resp::{Item, Reader, to_value};
 use crate::native::{Error, Result};
-use crate::topology::Address;
-use redis::aio::{AsyncPushSender, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, ProtocolVersion, RedisConnectionInfo, Value};
+use bytes::Bytes;
+use parking_lot::MutexGuard;
+use redis::{Cmd, FromRedisValue, Pipeline, Value};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
 
-/// Room for many callers' commands to leave in one write.
-const QUEUED_REQUESTS: usize = 1024;
-const WRITE_BUFFER_BYTES: usize = 128 * 1024;
-
-/// What a caller sends in one go. A pipeline's reply is an array, and a transaction's is the reply to `EXEC`.
-#[derive(Clone, Copy)]
-pub(crate) enum Request<'a> {
-    Command(&'a Cmd),
-    Pipeline(&'a Pipeline),
-}
-
-impl<'a> Request<'a> {
-    pub fn commands(self) -> impl Iterator<Item = &'a Cmd> + Send {
-        match self {
-            Self::Command(command) => Some(command).into_iter().chain(None.into_iter().flatten()),
-            Self::Pipeline(pipeline) => None.into_iter().chain(Some(pipeline.cmd_iter()).into_iter().flatten()),
-        }
-    }
-
-    pub fn is_transaction(self) -> bool {
-        matches!(self, Self::Pipeline(pipeline) if pipeline.is_transaction())
-    }
-}
-
+/// Dropping it closes the socket, which makes Redis forget what the connection watched or waited for.
 pub(crate) struct Connection {
-    multiplexed: MultiplexedConnection,
-    /// Driving the socket ourselves shows when it has closed, so a command is never lost on one known to be dead.
-    driver: tokio::task::AbortHandle,
+    shared: Arc<Shared>,
     /// Such as `shard a at 127.0.0.1:7001`.
-    pub server: String,
+    pub server: Arc<str>,
     /// For the methods that take no deadline.
     pub timeout: Duration,
 }
 
 impl Connection {
-    pub(super) async fn open(
-        dialer: &Dialer,
-        shard: &Shard,
-        address: &Address,
-        database: u32,
-        name: &str,
-        timeout: Duration,
-        pushes: Option<Arc<dyn AsyncPushSender>>,
-    ) -> Result<Self> {
-        let server = format!("shard {} at {address}", shard.name());
-        let unreachable =
-            |cause: &dyn std::fmt::Display| Error::Unavailable(format!("cannot connect to {server}: {cause}"));
-        let mut login = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
-        if let Some(username) = &address.credentials().username {
-            login = login.set_username(username);
-        }
-        if let Some(password) = dial::password(shard, address.credentials())? {
-            login = login.set_password(password);
-        }
-        let mut config = AsyncConnectionConfig::new()
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(QUEUED_REQUESTS)
-            .set_write_backpressure_boundary(WRITE_BUFFER_BYTES);
-        if let Some(pushes) = pushes {
-            login = login.set_protocol(ProtocolVersion::RESP3);
-            config = config.set_push_sender(move |push| pushes.send(push));
-        }
-        let open = async {
-            // TLS reports a certificate that it does not trust as invalid data.
-            let socket = dialer.dial(shard, address).await?.map_err(|error| match error.kind() {
-                std::io::ErrorKind::InvalidData => misconfigured(&server, error),
-                _ => unreachable(&error),
-            })?;
-            let opened = MultiplexedConnection::new_with_config(&login, socket, config).await;
-            let (multiplexed, driver) = opened.map_err(|error| login_failure(&server, &error))?;
-            let connection =
-                Self { multiplexed, driver: tokio::spawn(driver).abort_handle(), server: server.clone(), timeout };
-            connection.rename(name).await.map_err(Error::before_sending)?;
-            Ok(connection)
-        };
-        Deadline::after(timeout).limit(open).await.unwrap_or_else(|| Err(unreachable(&"timed out")))
+    pub(super) fn new(socket: Box<dyn Socket>, server: Arc<str>, timeout: Duration) -> Self {
+        let shared = Arc::<Shared>::default();
+        tokio::spawn(Driver::new(shared.clone(), server.clone(), socket));
+        Self { shared, server, timeout }
     }
 
-    pub async fn rename(&self, name: &str) -> Result<()> {
-        match self.query(redis::cmd("CLIENT").arg("SETNAME").arg(name)).await {
-            Err(Error::Redis(error)) if error.code() == Some("NOAUTH") => Err(login_failure(&self.server, &error)),
-            // A user who may not set a name still works. A migration then counts it as unaware, which is safe.
-            Err(Error::Redis(_)) => Ok(()),
-            result => result,
+    /// Queues `count` commands. Exactly that many frames reach `replies`, with errors in place of any that cannot.
+    ///
+    /// It fails, with nothing queued, if the connection has closed.
+    #[inline]
+    pub fn send(&self, bytes: &[u8], count: usize, replies: Option<&Replies>, deadline: Option<Instant>) -> Result<()> {
+        self.enqueue(|out| out.copy(bytes), 0, count, replies, deadline)
+    }
+
+    /// Like [`send`](Self::send), but the first `unwanted` replies are thrown away.
+    #[inline]
+    pub fn send_skipping(
+        &self,
+        bytes: &[u8],
+        unwanted: usize,
+        count: usize,
+        replies: &Replies,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
+        self.enqueue(|out| out.copy(bytes), unwanted, count - unwanted, Some(replies), deadline)
+    }
+
+    #[inline]
+    fn enqueue(
+        &self,
+        write: impl FnOnce(&mut Outbox),
+        unwanted: usize,
+        count: usize,
+        replies: Option<&Replies>,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
+        let mut guard = self.shared.queue.lock();
+        let queue = &mut *guard;
+        if !matches!(queue.state, State::Open) {
+            return Err(self.closed_error(&queue.state));
         }
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.driver.is_finished()
-    }
-
-    /// Error replies come back as values, so that each command of a pipeline keeps its own.
-    pub async fn send(&self, request: Request<'_>, deadline: Deadline) -> Result<Value> {
-        match request {
-            Request::Command(command) => self.send_command(command, deadline).await,
-            Request::Pipeline(pipeline) => Box::pin(self.send_pipeline(pipeline, deadline)).await,
+        let (offset, before, inbox) = (queue.offset, queue.out.len(), replies.map(|replies| &replies.inbox));
+        write(&mut queue.out);
+        queue.offset += (queue.out.len() - before) as u64;
+        if unwanted > 0 {
+            queue.waiting.push_back(Waiting { inbox: None, replies: unwanted, deadline, offset });
         }
-    }
-
-    pub async fn send_command(&self, command: &Cmd, deadline: Deadline) -> Result<Value> {
-        let mut connection = self.if_open()?;
-        self.outcome(deadline.limit(connection.send_packed_command(command)).await)
-    }
-
-    async fn send_pipeline(&self, pipeline: &Pipeline, deadline: Deadline) -> Result<Value> {
-        let mut connection = self.if_open()?;
-        // Of a transaction's replies only the last, to EXEC, says anything.
-        let (skipped, wanted) = if pipeline.is_transaction() { (pipeline.len() + 1, 1) } else { (0, pipeline.len()) };
-        if wanted == 0 {
-            return Ok(Value::Array(Vec::new()));
-        }
-        let mut replies =
-            self.outcome(deadline.limit(connection.send_packed_commands(pipeline, skipped, wanted)).await)?;
-        Ok(if pipeline.is_transaction() { replies.pop().unwrap_or_default() } else { Value::Array(replies) })
-    }
-
-    fn if_open(&self) -> Result<MultiplexedConnection> {
-        if self.is_closed() {
-            return Err(Error::Unavailable(format!("the connection to {} has closed", self.server)));
-        }
-        Ok(self.multiplexed.clone())
-    }
-
-    fn outcome<T>(&self, reply: Option<redis::RedisResult<T>>) -> Result<T> {
-        match reply {
-            Some(Ok(value)) => Ok(value),
-            Some(Err(error)) if matches!(error.kind(), redis::ErrorKind::Server(_)) => Err(Error::Redis(error)),
-            Some(Err(error)) => {
-                Err(Error::outcome_unknown(format_args!("lost the connection to {} ({error})", self.server)))
+        match queue.waiting.back_mut() {
+            _ if count == 0 => {}
+            Some(last)
+                if last.deadline == deadline && last.inbox.as_ref().map(Arc::as_ptr) == inbox.map(Arc::as_ptr) =>
+            {
+                last.replies += count;
             }
-            None => Err(Error::outcome_unknown(format_args!("{} did not answer in time", self.server))),
+            _ => queue.waiting.push_back(Waiting { inbox: inbox.cloned(), replies: count, deadline, offset }),
+        }
+        wake_driver(guard);
+        Ok(())
+    }
+
+    /// Gives every frame that comes after the replies already asked for, and one error when the connection closes.
+    /// From now on commands are sent with a count of 0.
+    pub fn listen(&self, overflow: Overflow) -> Result<Replies> {
+        let replies = Replies::new(overflow);
+        self.send(&[], ENDLESS, Some(&replies), None)?;
+        Ok(replies)
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.shared.is_closed.load(Acquire)
+    }
+
+    /// Waits until it takes no more commands, and gives the cause.
+    pub async fn closed(&self) -> Error {
+        let closed = self.shared.closed.notified();
+        if !self.is_closed() {
+            closed.await;
+        }
+        self.closed_error(&self.shared.queue.lock().state)
+    }
+
+    /// Takes no more commands. Those in flight still get their replies.
+    pub fn finish(&self) {
+        self.end(State::Finishing);
+    }
+
+    /// Fails every command in flight.
+    pub fn close(&self, cause: &str) {
+        self.end(State::Closed(cause.to_owned()));
+    }
+
+    fn end(&self, state: State) {
+        let mut queue = self.shared.queue.lock();
+        if !matches!(queue.state, State::Closed(_)) {
+            queue.state = state;
+            self.shared.is_closed.store(true, Release);
+            wake_driver(queue);
+            self.shared.closed.notify_waiters();
+        }
+    }
+
+    #[cold]
+    fn closed_error(&self, state: &State) -> Error {
+        let cause = if let State::Closed(cause) = state { cause } else { "it was given up" };
+        Error::Unavailable(format!("the connection to {} has closed ({cause})", self.server))
+    }
+
+    /// Sends commands at once, and gives a future of their replies end to end. Redis's errors are among them.
+    pub fn exchange(&self, commands: Commands) -> impl Future<Output = Result<Bytes>> + use<> {
+        let (replies, count) = (Replies::new(Overflow::Keep), commands.count);
+        let deadline = Instant::now().checked_add(self.timeout);
+        let sent = self.enqueue(|out| out.share(commands.bytes.into()), 0, count, Some(&replies), deadline);
+        async move {
+            sent?;
+            let frames = replies.joined(count).await;
+            // A failure of the connection takes the place of every reply from some point on, and so of the last.
+            let last_line = memchr::memrchr(b'\n', &frames[..frames.len().saturating_sub(1)]).map_or(0, |at| at + 1);
+            if Error::from_frame(&frames[last_line..]).is_some() {
+                let mut reader = Reader(&frames);
+                (0..count).find_map(|_| Error::from_frame(reader.frame())).map_or(Ok(()), Err)?;
+            }
+            Ok(frames)
         }
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        parse(self.send(Request::Command(command), Deadline::after(self.timeout)).await?)
-    }
-
-    pub async fn query_all<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
-        parse(self.send(Request::Pipeline(pipeline), Deadline::after(self.timeout)).await?)
+        parse(&self.exchange(Commands { bytes: command.get_packed_command(), count: 1 }).await?)
     }
 
     /// One reply for each command, error replies among them.
     pub async fn replies(&self, pipeline: &Pipeline) -> Result<Vec<Value>> {
-        Ok(self
-            .send(Request::Pipeline(pipeline), Deadline::after(self.timeout))
-            .await?
-            .into_sequence()
-            .unwrap_or_default())
+        let count = pipeline.len() + 2 * usize::from(pipeline.is_transaction());
+        let frames = self.exchange(Commands { bytes: pipeline.get_packed_pipeline(), count }).await?;
+        let mut reader = Reader(&frames);
+        Ok((0..count).map(|_| to_value(reader.frame())).collect())
     }
 
     pub async fn info(&self, section: &str) -> Result<Info> {
-        self.query(redis::cmd("INFO").arg(section)).await.map(Info)
+        Info::from_frame(&self.exchange(Commands::of(&[b"INFO", section.as_bytes()])).await?)
+    }
+
+    /// One of the server's settings, or `None` if it does not show them.
+    pub async fn setting(&self, name: &str) -> Result<Option<String>> {
+        let frame = self.exchange(Commands::of(&[b"CONFIG", b"GET", name.as_bytes()])).await?;
+        let mut reader = Reader(&frame);
+        let is_shown = reader.item() == Item::Sequence(2) && !reader.text().is_empty();
+        Ok(is_shown.then(|| String::from_utf8_lossy(reader.text()).into_owned()))
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.driver.abort();
+        self.close("it was given up");
     }
 }
 
-fn misconfigured(server: &str, cause: impl std::fmt::Display) -> Error {
-    Error::Config(format!("cannot connect to {server}: {cause}"))
-}
-
-/// Redis echoes the arguments of a command that it does not know, so its words about a login are never passed on.
-fn login_failure(server: &str, error: &redis::RedisError) -> Error {
-    let text = error.to_string();
-    match (error.kind(), error.code()) {
-        (redis::ErrorKind::Io, _) => Error::Unavailable(format!("cannot connect to {server}: {error}")),
-        (redis::ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => {
-            misconfigured(server, "authentication failed; check the user and password")
-        }
-        _ if text.contains("NOAUTH") || text.contains("Authentication required") => {
-            misconfigured(server, "authentication is required; set \"password_env\"")
-        }
-        _ if text.starts_with("Redis server refused to switch database") => {
-            Error::Unavailable(format!("cannot connect to {server}: {text}"))
-        }
-        (_, code) => misconfigured(
-            server,
-            format_args!(
-                "it did not answer the login as Redis 6.2 or later does ({})",
-                code.unwrap_or("no error code")
-            ),
-        ),
+#[inline]
+fn wake_driver(mut queue: MutexGuard<'_, Queue>) {
+    if let Some(driver) = queue.driver.take() {
+        drop(queue);
+        driver.wake();
     }
 }
 
-pub(crate) fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
-    Ok(redis::from_redis_value(reply.extract_error().map_err(Error::Redis)?)?)
+pub(crate) fn parse<T: FromRedisValue>(frame: &[u8]) -> Result<T> {
+    convert(to_value(frame))
+}
+
+pub(crate) fn convert<T: FromRedisValue>(reply: Value) -> Result<T> {
+    Ok(redis::from_redis_value(reply.extract_error()?)?)
 }

@@ -1,31 +1,54 @@
 //! The reply to `INFO`.
 
-pub(crate) struct Info(pub(super) redis::InfoDict);
+use super::parse;
+use crate::native::Result;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Info(String);
 
 impl Info {
+    pub fn from_frame(frame: &[u8]) -> Result<Self> {
+        Ok(Self(String::from_utf8_lossy(&parse::<Vec<u8>>(frame)?).into_owned()))
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once(':'))
+    }
+
     /// Empty if the field is absent.
-    pub fn text(&self, field: &str) -> String {
-        self.0.get(field).unwrap_or_default()
+    pub fn text(&self, field: &str) -> &str {
+        self.fields().find(|(name, _)| *name == field).map_or("", |(_, value)| value)
     }
 
     /// Zero if the field is absent.
     pub fn number(&self, field: &str) -> u64 {
-        self.0.get(field).unwrap_or_default()
+        self.text(field).parse().unwrap_or_default()
     }
 
     /// The databases that hold keys, from the section `keyspace`.
     pub fn databases(&self) -> Vec<u32> {
-        self.0.keys().filter_map(|field| field.strip_prefix("db")?.parse().ok()).collect()
+        self.fields().filter_map(|(field, _)| field.strip_prefix("db")?.parse().ok()).collect()
+    }
+
+    /// How many keys of a database expire, from the section `keyspace`.
+    pub fn expiring_keys(&self, database: u32) -> u64 {
+        let mut counts = self.text(&format!("db{database}")).split(',');
+        counts.find_map(|count| count.strip_prefix("expires=")?.parse().ok()).unwrap_or_default()
     }
 
     pub fn is_replica(&self) -> bool {
         self.text("role") == "slave"
     }
 
+    /// Whether this is a replica with a live link to that primary.
+    pub fn follows(&self, primary: &Self) -> bool {
+        self.text("master_link_status") == "up" && self.text("master_replid") == primary.text("master_replid")
+    }
+
     /// Such as `Redis 8.2.1`. Valkey also reports a Redis version, which is not its own.
     pub fn version(&self) -> String {
         match self.text("valkey_version") {
-            version if version.is_empty() => format!("Redis {}", self.text("redis_version")),
+            "" => format!("Redis {}", self.text("redis_version")),
             version => format!("Valkey {version}"),
         }
     }

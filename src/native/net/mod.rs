@@ -1,27 +1,33 @@
-//! Reaching the servers of a topology. Nothing here knows what the data means.
+//! Finding and reaching a shard's servers. Nothing here knows what the data means.
 
+mod allowance;
 mod connection;
-mod deadline;
-mod dial;
+pub(crate) mod dial;
+mod driver;
+mod inbox;
 mod info;
+mod login;
+pub(crate) mod outbox;
+mod queue;
 mod sentinel;
 
-pub(crate) use connection::{Connection, Request, parse};
-pub(crate) use deadline::Deadline;
+#[cfg(feature = "proxy")]
+pub(crate) use allowance::{Allowance, Charge};
+pub(crate) use connection::{Connection, convert, parse};
 pub use dial::Resolver;
+pub(crate) use inbox::{Overflow, Replies};
 pub(crate) use info::Info;
 
+use crate::Shard;
 use crate::native::Result;
+use crate::native::resp::Protocol;
 use crate::topology::{Address, Servers};
-use crate::{Shard, Topology};
 use dial::Dialer;
-use redis::aio::AsyncPushSender;
+use login::Login;
+use parking_lot::Mutex;
 use sentinel::Sentinels;
 use std::sync::Arc;
 use std::time::Duration;
-
-/// How the name of a client's connection starts.
-pub(crate) const CLIENT_NAME: &str = "shardwise";
 
 /// What the operator's tools call their connections. They touch no id's keys behind a migration's back.
 pub(crate) const ADMIN_NAME: &str = "shardwise-admin";
@@ -29,88 +35,112 @@ pub(crate) const ADMIN_NAME: &str = "shardwise-admin";
 /// How often a failover is looked for. What is written to a deposed primary meanwhile is lost.
 pub(crate) const FAILOVER_INTERVAL: Duration = Duration::from_millis(100);
 
-/// For housekeeping on a shard whose commands have no deadline.
-const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
+/// One step of a tool's work can meet a huge key, so it gets longer than a client's command.
+const LONG_WORK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A topology, with the means to find and reach its servers.
-pub(crate) struct Deployment {
-    pub topology: Topology,
-    pub migration_id: Option<String>,
+/// The means to find and reach servers.
+#[derive(Default)]
+pub(crate) struct Network {
     dialer: Dialer,
-    sentinels: Vec<Sentinels>,
+    sentinels: Mutex<Vec<(Servers, Arc<Sentinels>)>>,
 }
 
-impl Deployment {
-    pub fn new(topology: Topology, resolver: Option<Resolver>) -> Arc<Self> {
-        let migration_id = migration_id(&topology);
-        let sentinels = topology.all_shards().iter().map(|_| Sentinels::default()).collect();
-        Arc::new(Self { topology, migration_id, dialer: Dialer::new(resolver), sentinels })
+impl Network {
+    pub fn new(resolver: Option<Resolver>) -> Self {
+        Self { dialer: Dialer::new(resolver), sentinels: Mutex::default() }
     }
 
-    pub fn shard(&self, index: usize) -> &Shard {
-        &self.topology.all_shards()[index]
-    }
-
-    /// What a client calls its connections. This is how a migration sees who knows of it.
-    pub fn client_name(&self) -> String {
-        self.migration_id.as_ref().map_or_else(|| CLIENT_NAME.to_owned(), |id| format!("{CLIENT_NAME}:{id}"))
-    }
-
-    /// Finds a missing secret or an unusable CA file without contacting any server.
-    pub fn check_settings(&self) -> Result<()> {
-        self.topology.all_shards().iter().try_for_each(|shard| self.dialer.check(shard))
+    /// Finds a missing secret or an unusable certificate without contacting any server.
+    pub fn check_settings(&self, shards: &[Shard]) -> Result<()> {
+        shards.iter().try_for_each(|shard| self.dialer.check(shard))
     }
 
     pub async fn primary_address(&self, shard: &Shard) -> Result<Address> {
         match shard.servers() {
             Servers::Fixed { primary, .. } => Ok(primary.clone()),
-            Servers::Sentinel { .. } => self.sentinels[shard.index()].primary(&self.dialer, shard).await,
+            Servers::Sentinel { .. } => self.sentinels_of(shard).primary(&self.dialer, shard).await,
         }
     }
 
+    /// The replicas, but for those that the Sentinels find down.
     pub async fn replica_addresses(&self, shard: &Shard) -> Result<Vec<Address>> {
+        Ok(self
+            .all_replicas(shard)
+            .await?
+            .into_iter()
+            .filter_map(|(address, is_up)| is_up.then_some(address))
+            .collect())
+    }
+
+    /// Each replica, and whether it is thought to be up.
+    pub async fn all_replicas(&self, shard: &Shard) -> Result<Vec<(Address, bool)>> {
         match shard.servers() {
-            Servers::Fixed { replicas, .. } => Ok(replicas.clone()),
-            Servers::Sentinel { .. } => self.sentinels[shard.index()].replicas(&self.dialer, shard).await,
+            Servers::Fixed { replicas, .. } => Ok(replicas.iter().map(|address| (address.clone(), true)).collect()),
+            Servers::Sentinel { .. } => self.sentinels_of(shard).replicas(&self.dialer, shard).await,
         }
     }
 
-    /// A client's connection to one of a shard's servers. With `pushes` it speaks RESP3, and can subscribe.
+    /// Has a shard's Sentinels promote one of its replicas.
+    pub async fn fail_over(&self, shard: &Shard) -> Result<()> {
+        self.sentinels_of(shard).ask(&self.dialer, shard, "FAILOVER").await
+    }
+
+    /// Ends when the shard's Sentinels name another primary, and never for a shard without any.
+    pub async fn failover(&self, shard: &Shard, from: &Address) -> Address {
+        if matches!(shard.servers(), Servers::Fixed { .. }) {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(FAILOVER_INTERVAL).await;
+            // Silent Sentinels are no reason to leave a primary that answers.
+            if let Ok(primary) = self.primary_address(shard).await
+                && primary != *from
+            {
+                return primary;
+            }
+        }
+    }
+
     pub async fn connect(
         &self,
         shard: &Shard,
         address: &Address,
-        pushes: Option<Arc<dyn AsyncPushSender>>,
+        name: &str,
+        protocol: Protocol,
     ) -> Result<Connection> {
-        let (database, timeout) = (shard.settings().database, patience(shard));
-        Connection::open(&self.dialer, shard, address, database, &self.client_name(), timeout, pushes).await
+        let timeout = housekeeping_timeout(shard);
+        Login { shard, address, name, protocol, is_sentinel: false, timeout }.open(&self.dialer).await
     }
 
     /// A tool's connection to one of a shard's servers.
     pub async fn connect_admin(&self, shard: &Shard, address: &Address) -> Result<Connection> {
-        Connection::open(&self.dialer, shard, address, shard.settings().database, ADMIN_NAME, patience(shard), None)
-            .await
+        self.connect(shard, address, ADMIN_NAME, Protocol::Resp2).await
     }
 
-    /// A tool's connection to a shard's primary.
-    pub async fn connect_admin_to_primary(&self, shard: &Shard) -> Result<Connection> {
-        self.connect_admin(shard, &self.primary_address(shard).await?).await
+    /// Like [`connect_admin`](Self::connect_admin), for work on keys.
+    pub async fn connect_for_long_work(&self, shard: &Shard, address: &Address) -> Result<Connection> {
+        let mut connection = self.connect_admin(shard, address).await?;
+        connection.timeout = connection.timeout.max(LONG_WORK_TIMEOUT);
+        Ok(connection)
     }
 
-    /// A tool's connection to one of a shard's Sentinels.
     pub async fn connect_to_sentinel(&self, shard: &Shard, address: &Address) -> Result<Connection> {
-        sentinel::connect(&self.dialer, shard, address, patience(shard)).await
+        sentinel::connect(&self.dialer, shard, address, housekeeping_timeout(shard)).await
+    }
+
+    fn sentinels_of(&self, shard: &Shard) -> Arc<Sentinels> {
+        let mut known = self.sentinels.lock();
+        let position = known.iter().position(|(servers, _)| servers == shard.servers()).unwrap_or_else(|| {
+            known.push((shard.servers().clone(), Arc::default()));
+            known.len() - 1
+        });
+        known[position].1.clone()
     }
 }
 
-/// Names the change that a moving topology describes, whatever the addresses and key rules.
-pub(crate) fn migration_id(topology: &Topology) -> Option<String> {
-    topology.previous().map(|previous| crate::topology::digest(&(previous, topology.placement())))
-}
-
-/// How long housekeeping waits for a shard.
-pub(crate) fn patience(shard: &Shard) -> Duration {
-    shard.settings().timeout.unwrap_or(HOUSEKEEPING_TIMEOUT)
+/// How long our own questions wait for a shard, even one whose commands have no deadline or a very short one.
+pub(crate) fn housekeeping_timeout(shard: &Shard) -> Duration {
+    shard.settings().timeout.map_or(Duration::from_secs(10), |timeout| timeout.max(Duration::from_secs(1)))
 }
 
 /// Runs futures a bounded number at a time, so that a thousand shards do not exhaust the file descriptors.

@@ -1,8 +1,10 @@
 //! Asks a shard's Sentinels where its servers are.
 
 use super::dial::Dialer;
-use super::{ADMIN_NAME, Connection, patience};
+use super::login::Login;
+use super::{ADMIN_NAME, Connection, housekeeping_timeout};
 use crate::Shard;
+use crate::native::resp::Protocol;
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
 use redis::FromRedisValue;
@@ -19,20 +21,22 @@ impl Sentinels {
         Ok(address(shard, &host, port))
     }
 
-    pub async fn replicas(&self, dialer: &Dialer, shard: &Shard) -> Result<Vec<Address>> {
+    /// Each replica, and whether the Sentinel finds it up.
+    pub async fn replicas(&self, dialer: &Dialer, shard: &Shard) -> Result<Vec<(Address, bool)>> {
         let replicas: Vec<HashMap<String, String>> = self.ask(dialer, shard, "REPLICAS").await?;
-        let up = replicas.iter().filter(|replica| replica.get("flags").is_some_and(|flags| !flags.contains("_down")));
-        Ok(up
-            .filter_map(|replica| Some(address(shard, replica.get("ip")?, replica.get("port")?.parse().ok()?)))
-            .collect())
+        let replica = |fields: &HashMap<String, String>| {
+            let is_up = !fields.get("flags")?.contains("_down");
+            Some((address(shard, fields.get("ip")?, fields.get("port")?.parse().ok()?), is_up))
+        };
+        Ok(replicas.iter().filter_map(replica).collect())
     }
 
-    async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
+    pub async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
         let Servers::Sentinel { sentinels, master_name } = shard.servers() else {
-            unreachable!("the shard has Sentinels")
+            return Err(Error::Refused(format!("shard {} has no Sentinels", shard.name())));
         };
         // A silent Sentinel must leave time for the others.
-        let timeout = patience(shard) / sentinels.len() as u32;
+        let timeout = housekeeping_timeout(shard) / sentinels.len() as u32;
         let command = redis::cmd("SENTINEL").arg(question).arg(master_name).take();
         let (position, kept) = &mut *self.0.lock().await;
         let mut failures = Vec::new();
@@ -65,10 +69,10 @@ impl Sentinels {
 pub(super) async fn connect(
     dialer: &Dialer,
     shard: &Shard,
-    sentinel: &Address,
+    address: &Address,
     timeout: Duration,
 ) -> Result<Connection> {
-    Connection::open(dialer, shard, sentinel, 0, ADMIN_NAME, timeout, None).await
+    Login { shard, address, name: ADMIN_NAME, protocol: Protocol::Resp2, is_sentinel: true, timeout }.open(dialer).await
 }
 
 /// Sentinels reached over TLS watch servers that speak it too.

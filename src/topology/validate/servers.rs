@@ -53,7 +53,9 @@ impl ShardBuilder {
     fn settings(&self, own: &SettingsEntry) -> Settings {
         let defaults = &self.defaults;
         let password_of = |entry: &SettingsEntry| {
-            entry.password.clone().map(Password::Text).or_else(|| entry.password_env.clone().map(Password::Env))
+            let text = entry.password.clone().map(Password::Text);
+            let variable = entry.password_env.clone().map(Password::Env);
+            text.or(variable).or(entry.password_file.clone().map(Password::File))
         };
         let timeout_ms = own.timeout_ms.or(defaults.timeout_ms).unwrap_or(DEFAULT_TIMEOUT_MS);
         Settings {
@@ -66,6 +68,9 @@ impl ShardBuilder {
             },
             tls: own.tls.or(defaults.tls).unwrap_or(false),
             ca_file: either(&own.ca_file, &defaults.ca_file),
+            cert_file: either(&own.cert_file, &defaults.cert_file),
+            key_file: if own.cert_file.is_some() { &own.key_file } else { &defaults.key_file }.clone(),
+            stale_reads: own.stale_reads.or(defaults.stale_reads).unwrap_or(false),
         }
     }
 
@@ -185,7 +190,7 @@ fn address(
     problems: &mut Problems,
 ) -> Option<Listed> {
     match Address::parse(text.expose(), port, tls, login) {
-        Ok((address, _)) if tls && !address.is_tls() => {
+        Ok((address, _)) if tls && !address.is_tls() && address.socket_path().is_none() => {
             problems.add(
                 &path,
                 "redis:// is not encrypted, but \"tls\" is true",
@@ -197,6 +202,13 @@ fn address(
         Err(error) => {
             let fix = match error {
                 AddressError::Credentials | AddressError::LoneLogin => "use \"username\" and \"password_env\"",
+                AddressError::Weakens(_) => {
+                    "remove it, and name the server's authority in \"ca_file\" if it is private"
+                }
+                AddressError::UnknownParameter(_) | AddressError::MalformedParameter => {
+                    "remove it, or use a setting such as \"ca_file\", \"cert_file\" or \"password_env\""
+                }
+                AddressError::SocketPath => "write unix:///run/redis/redis.sock",
                 _ => "write host:port, [::1]:port, redis://host:port/database or rediss://host:port/database",
             };
             problems.add(&path, &error.to_string(), fix);
@@ -211,6 +223,12 @@ fn check_settings(path: &str, entry: &SettingsEntry, problems: &mut Problems) {
     }
     if entry.password.is_some() && entry.password_env.is_some() {
         problems.add(&format!("{path}.password"), "\"password\" and \"password_env\" are both given", "keep one");
+    }
+    if entry.password_file.is_some() && (entry.password.is_some() || entry.password_env.is_some()) {
+        problems.add(&format!("{path}.password_file"), "another field gives the password too", "keep one");
+    }
+    if entry.key_file.is_some() && entry.cert_file.is_none() {
+        problems.add(&format!("{path}.key_file"), "a key is of no use alone", "add \"cert_file\" beside it");
     }
     for (field, name) in
         [("password_env", &entry.password_env), ("sentinel_password_env", &entry.sentinel_password_env)]

@@ -2,12 +2,14 @@
 
 mod growth;
 
+use super::signals::stop_signal;
 use crate::context::{Context, print_json, print_line, print_table, save_topology};
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
 use shardwise::Topology;
 use shardwise::native::Client;
 use shardwise::native::local::LocalServer;
+use shardwise::native::proxy::{self, Proxy};
 use shardwise::native::redis::{self, AsyncCommands};
 use shardwise::topology::{ShardEntry, TopologyFile};
 use std::io::ErrorKind;
@@ -21,7 +23,7 @@ const REPLICATION_WAIT_MS: u32 = 20_000;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  shardwise demo --grow\n  shardwise demo --keep --out demo.json")]
 pub struct Args {
-    /// Then add a third shard while clients are writing
+    /// Then add a third shard while a stock Redis client writes through the proxy
     #[arg(long)]
     grow: bool,
     /// Leave the servers running until Ctrl-C
@@ -55,15 +57,17 @@ impl Args {
             "Started two shards, each a primary and a replica. Writing to the primaries, and reading the replicas:\n"
         );
         greet_users(context, &topology).await?;
+        let mut options = proxy::Options::default();
+        options.listen = Some(([127, 0, 0, 1], 0).into());
+        let proxy = Proxy::start(topology.clone(), options).await?;
+        let port = proxy.ports()[0].address.port();
         if self.grow {
-            topology = growth::show(context, &topology, start_shard("c", servers)?).await?;
+            topology = growth::show(context, &topology, port, start_shard("c", servers)?).await?;
         }
         if let Some(out) = &self.out {
             save_topology(out, topology.file())?;
-            eprintln!(
-                "\nThe servers run until Ctrl-C. Try: shardwise -t {} exec --read user1 GET greeting:user1",
-                out.display()
-            );
+            eprintln!("\nThe servers and their proxy run until Ctrl-C. Try:\n  redis-cli -p {port} GET greeting:user1");
+            eprintln!("  shardwise -t {} doctor", out.display());
             std::future::pending::<()>().await;
         }
         Ok(())
@@ -124,22 +128,4 @@ async fn greet_users(context: &Context, topology: &Topology) -> Result<()> {
     }
     print_table(&["ID", "HASH", "SHARD", "WRITTEN TO", "READ FROM", "VALUE"], rows)?;
     print_line("")
-}
-
-#[cfg(unix)]
-async fn stop_signal() -> std::io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let [interrupt, terminate, hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        _ = hangup.recv() => Ok(()),
-    }
-}
-
-#[cfg(not(unix))]
-async fn stop_signal() -> std::io::Result<()> {
-    tokio::signal::ctrl_c().await
 }

@@ -2,7 +2,6 @@
 
 mod batch;
 mod reply;
-mod words;
 
 use crate::context::Context;
 use anyhow::{Context as _, Result, bail};
@@ -59,7 +58,7 @@ impl Args {
             eprintln!("error: put {} before the id; to send it to Redis, write -- before the id", option.display());
             return Ok(ExitCode::from(2));
         }
-        let client = Client::new(context.load_topology()?);
+        let client = Client::with_options(context.load_listing()?, Default::default());
         let Some(id) = &self.id else { return batch::run(&self, context, &client?).await };
         let mut command = Cmd::new();
         self.command.iter().for_each(|word| _ = command.arg(word.as_encoded_bytes()));
@@ -98,13 +97,21 @@ impl Args {
             return Ok(command);
         }
         let keys = self.handle(client, id).key_positions(&command).await?;
+        let words = Vec::from_iter(
+            command
+                .args_iter()
+                .filter_map(|argument| if let Arg::Simple(bytes) = argument { Some(bytes) } else { None }),
+        );
+        let is = |position: usize, word: &str| words[position].eq_ignore_ascii_case(word.as_bytes());
+        let is_pattern = |position: usize| {
+            is(0, "KEYS") && position == 1 || is(0, "SCAN") && position > 2 && is(position - 1, "MATCH")
+        };
         let mut encoded = redis::Cmd::new();
-        for (position, argument) in command.args_iter().enumerate() {
-            let Arg::Simple(bytes) = argument else { continue };
-            if keys.contains(&position) {
+        for (position, &bytes) in words.iter().enumerate() {
+            if keys.contains(&position) || is_pattern(position) {
                 let text = str::from_utf8(bytes)
                     .map_err(|_| Error::Refused("a JDK-serialized key must be UTF-8 text".to_owned()))?;
-                encoded.arg(jdk::encode(text));
+                encoded.arg(if is_pattern(position) { jdk::encode_pattern(text) } else { jdk::encode(text) });
             } else {
                 encoded.arg(bytes);
             }

@@ -1,9 +1,9 @@
 //! Replies as one line of text or of JSON.
 
-use super::words::quote;
 use serde::ser::{Serialize, Serializer};
 use shardwise::native::Error;
 use shardwise::native::redis::Value;
+use shardwise::native::words::quote;
 use std::io::Write;
 
 /// An error as Redis or shardwise worded it, on one line.

@@ -1,0 +1,90 @@
+//! A command together with what is known of it. The server is asked about one that the table lacks.
+
+use super::{Engine, Target};
+use crate::native::commands::{Keys, Positions, Spec};
+use crate::native::net::{convert, parse};
+use crate::native::resp::write::Commands;
+use crate::native::resp::{Command, Protocol};
+use crate::native::{Error, Result};
+use redis::Value;
+use std::sync::Arc;
+
+pub(crate) struct Call<'a> {
+    pub command: Command<'a>,
+    pub spec: Spec,
+    /// Where the server has found the keys, if it has been asked.
+    found_keys: Option<Positions>,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(command: Command<'a>) -> Self {
+        Self { command, spec: Spec::of(command), found_keys: None }
+    }
+
+    #[inline]
+    pub fn is_described(&self) -> bool {
+        self.spec.keys != Keys::Unknown || self.found_keys.is_some()
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.spec.is_read(self.command)
+    }
+
+    pub fn key_positions(&self) -> Positions {
+        self.found_keys.clone().unwrap_or_else(|| self.spec.keys.positions(self.command))
+    }
+}
+
+impl Engine {
+    /// Learns what a command does and where its keys are. It fails with `Config` if the servers will not say.
+    pub async fn describe(self: &Arc<Self>, call: &mut Call<'_>) -> Result<()> {
+        if call.is_described() {
+            return Ok(());
+        }
+        let (command, name) = (call.command, call.command.word(0));
+        let known = self.specs.lock().get(&name).copied();
+        call.spec = match known {
+            Some(spec) => spec,
+            None => match self.ask_spec(&name).await? {
+                Some(spec) => *self.specs.lock().entry(name).or_insert(spec),
+                // No server knows it, so any will give the right error.
+                None => Spec { keys: Keys::None, ..Spec::UNKNOWN },
+            },
+        };
+        if call.spec.keys == Keys::Unknown {
+            let mut question = Commands::default();
+            question.add_with(&[b"COMMAND", b"GETKEYS"], command.arguments());
+            // An error is how Redis says that there are none.
+            let keys: Vec<Vec<u8>> = parse(&self.ask(&question).await?).unwrap_or_default();
+            // Keys nearly always come in the order of the arguments, so each search goes on from the last find.
+            let mut from = 1;
+            let position = |key: &Vec<u8>| {
+                let found = (from..command.len()).chain(1..from).find(|&position| command.argument(position) == key)?;
+                from = found + 1;
+                Some(found)
+            };
+            call.found_keys = Some(keys.iter().filter_map(position).collect());
+        }
+        Ok(())
+    }
+
+    async fn ask_spec(self: &Arc<Self>, name: &str) -> Result<Option<Spec>> {
+        let reply = self.ask(&Commands::of(&[b"COMMAND", b"INFO", name.as_bytes()])).await?;
+        let unanswered = |error| {
+            Error::Config(format!("the servers do not allow COMMAND, so they cannot say what {name} does: {error}"))
+        };
+        let (Some(mut fields),): (Option<Vec<Value>>,) = parse(&reply).map_err(unanswered)? else { return Ok(None) };
+        fields.truncate(6);
+        let (_, _, flags, first, last, step): (Value, Value, Vec<String>, i64, i64, i64) =
+            convert(Value::Array(fields))?;
+        Ok(Some(Spec::from_info(&flags, first, last, step)))
+    }
+
+    async fn ask(self: &Arc<Self>, question: &Commands) -> Result<bytes::Bytes> {
+        self.run(&Target::Anywhere, Protocol::Resp2, question)
+            .await
+            .map(|mut frames| frames.remove(0))
+            .map_err(Error::before_sending)
+    }
+}

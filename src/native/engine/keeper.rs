@@ -1,0 +1,408 @@
+//! The tasks that keep links open, read the record on them, and answer a cut-over.
+
+use super::link::{Link, ticket};
+use super::nodes::{Node, NodeState, ShardNodes};
+use super::view::{Stall, View};
+use super::{Engine, Task};
+use crate::Shard;
+use crate::native::guard::names::Answer;
+use crate::native::guard::record::{LEASE_KEY, Record};
+use crate::native::guard::store::{self, Found};
+use crate::native::net::housekeeping_timeout;
+use crate::native::resp::Protocol;
+use crate::native::resp::write::Commands;
+use crate::native::{Error, Result};
+use crate::topology::{Address, Servers};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+/// How often a server is looked at: at rest, during a migration, and while a cut-over is near.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const MIGRATION_INTERVAL: Duration = Duration::from_millis(100);
+const CUTTING_INTERVAL: Duration = Duration::from_millis(1);
+/// A record that has asked for answers this long has lost its migrator.
+const CUTTING_LIFE: Duration = Duration::from_secs(4);
+/// For so long after a primary is lost its commands wait for it, which hides a restart. After that they fail at once.
+const RETURN_WAIT: Duration = Duration::from_secs(1);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
+/// For so long the first reads wait for a replica.
+const FIRST_REPLICA_WAIT: Duration = Duration::from_millis(250);
+const REPLICA_LIST_INTERVAL: Duration = Duration::from_secs(1);
+/// How long commands that are in flight on a deposed primary get to end.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) async fn keep_primary(engine: Arc<Engine>, nodes: Arc<ShardNodes>, protocol: Protocol) {
+    let node = &nodes.primaries[protocol as usize];
+    let (mut lost_at, mut failures, mut search) = (None::<Instant>, 0, None::<Task>);
+    loop {
+        let began = Instant::now();
+        match Keeper::open(&engine, &nodes, protocol).await {
+            Ok(mut keeper) => {
+                let link = keeper.link.clone();
+                // Two links to one shard must not show two servers' records.
+                for other in &nodes.primaries {
+                    if let NodeState::Open(other) = other.state()
+                        && other.run != link.run
+                    {
+                        other.finish();
+                    }
+                }
+                node.set(NodeState::Open(link.clone()));
+                engine.announce_change();
+                let cause = keeper.serve().await;
+                tracing::warn!(server = &*link.connection.server, %cause, "giving up a connection");
+                dismiss(link, &cause);
+                (lost_at, failures) = (Some(Instant::now()), 0);
+            }
+            Err(error) => {
+                let may_return = matches!(error, Error::Unavailable(_));
+                if !may_return || lost_at.is_none_or(|at| at.elapsed() > RETURN_WAIT) {
+                    node.set(NodeState::Down(error));
+                    engine.announce_change();
+                }
+                if search.as_ref().is_none_or(Task::has_ended) {
+                    search = Some(Task::spawn(engine.clone().search(nodes.clone())));
+                }
+                failures += if may_return { 1 } else { 40 };
+            }
+        }
+        let interval = if failures > 40 { CHECK_INTERVAL / 2 } else { RECONNECT_INTERVAL };
+        sleep(interval.saturating_sub(began.elapsed())).await;
+    }
+}
+
+/// A server that hangs never ends what is in flight on it.
+fn dismiss(link: Arc<Link>, cause: &Error) {
+    link.finish();
+    let cause = cause.to_string();
+    tokio::spawn(async move {
+        sleep(FAREWELL).await;
+        link.close(&cause);
+    });
+}
+
+/// Watches over a link to a primary.
+struct Keeper<'a> {
+    engine: &'a Arc<Engine>,
+    nodes: &'a ShardNodes,
+    link: Arc<Link>,
+    /// What is stored on the server.
+    found: Found,
+    /// When the record last changed.
+    changed_at: Instant,
+    role_checked_at: Instant,
+    /// The revision that the link has been asked to answer, and the first ticket that was given out after that.
+    asked: Option<(String, u64)>,
+    answer: Option<Answer>,
+}
+
+impl<'a> Keeper<'a> {
+    /// The file may know the recorded server by another address, which may be the only one that works from here.
+    async fn open(engine: &'a Arc<Engine>, nodes: &'a ShardNodes, protocol: Protocol) -> Result<Self> {
+        let shard = nodes.shard.read().clone();
+        let recorded = Self::connect(engine, nodes, &shard, protocol);
+        let mut keeper = match engine.elsewhere(&nodes.name) {
+            None => recorded.await?,
+            Some(listed) => {
+                let listed = Self::connect(engine, nodes, &listed, protocol);
+                tokio::pin!(recorded, listed);
+                tokio::select! {
+                    first = &mut recorded => match first {
+                        Ok(keeper) if keeper.found.record.is_some() => keeper,
+                        first => Self::or_stand_in(first, listed.await).await?,
+                    },
+                    first = &mut listed => match first {
+                        Ok(keeper) if keeper.is_trusted() && !keeper.link.run.is_empty() && keeper.is_recorded() => keeper,
+                        first => Self::or_stand_in(recorded.await, first).await?,
+                    },
+                }
+            }
+        };
+        keeper.check().await?;
+        Ok(keeper)
+    }
+
+    async fn or_stand_in(recorded: Result<Self>, listed: Result<Self>) -> Result<Self> {
+        match (recorded, listed) {
+            (Ok(keeper), _) if keeper.found.record.is_some() => Ok(keeper),
+            (_, Ok(keeper)) if keeper.is_trusted() => Ok(keeper),
+            (recorded, Ok(keeper)) if keeper.found.record.is_some() => {
+                // If it has taken over, a survey records that, and new nodes take the place of these.
+                keeper.engine.survey().await?;
+                recorded
+            }
+            (Err(error), Ok(keeper)) => Err(Error::Placement(format!(
+                "{} has no placement record, and the recorded primary is gone ({error}); if this server really takes its \
+                 place, run `shardwise adopt`",
+                keeper.link.connection.server
+            ))),
+            (recorded, _) => recorded,
+        }
+    }
+
+    async fn connect(
+        engine: &'a Arc<Engine>,
+        nodes: &'a ShardNodes,
+        shard: &Shard,
+        protocol: Protocol,
+    ) -> Result<Self> {
+        let address = engine.network.primary_address(shard).await?;
+        let connect = async {
+            let link = Arc::new(engine.connect(shard, address.clone(), protocol).await?);
+            require_primary(&link).await?;
+            let (found, now) = (store::read(&link.connection).await?, Instant::now());
+            Ok(Self { engine, nodes, link, found, changed_at: now, role_checked_at: now, asked: None, answer: None })
+        };
+        tokio::select! {
+            keeper = connect => keeper,
+            promoted = engine.network.failover(shard, &address) => Err(deposed_by(&promoted)),
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.found.record.as_ref().is_some_and(|record| self.engine.trusts(record, &self.link.run, &self.nodes.name))
+    }
+
+    fn is_recorded(&self) -> bool {
+        self.found.record.as_ref().is_some_and(|record| record.version_1.is_none())
+    }
+
+    /// Ends with the reason why the link may no longer serve.
+    async fn serve(&mut self) -> Error {
+        let (engine, link) = (self.engine, self.link.clone());
+        let checks = async {
+            loop {
+                self.rest().await;
+                if let Err(error) = async {
+                    self.check().await?;
+                    self.give_answer().await
+                }
+                .await
+                {
+                    return error.before_sending();
+                }
+            }
+        };
+        tokio::select! {
+            error = checks => error,
+            error = link.connection.closed() => error,
+            promoted = engine.network.failover(&link.shard, &link.address) => deposed_by(&promoted),
+        }
+    }
+
+    async fn rest(&self) {
+        let began = Instant::now();
+        loop {
+            let version = self.engine.version();
+            let interval = self.engine.view().map_or(CHECK_INTERVAL, |view| self.interval(&view));
+            tokio::select! {
+                () = tokio::time::sleep_until((began + interval).into()) => return,
+                () = self.link.wants_check.notified() => return,
+                () = self.engine.changed_since(version) => {}
+            }
+        }
+    }
+
+    fn interval(&self, view: &View) -> Duration {
+        let Some(shard) = view.deployment.position(&self.nodes.name).filter(|_| !view.is_quiet) else {
+            return CHECK_INTERVAL;
+        };
+        let state = &view.states[shard];
+        let is_asked = state.cutting.is_some() && self.changed_at.elapsed() < CUTTING_LIFE;
+        let is_awaited = view.states.iter().any(|source| source.held.iter().any(|(target, _)| *target == shard));
+        match is_asked || is_awaited || state.is_paused {
+            true => CUTTING_INTERVAL,
+            false if view.deployment.migration.is_some() => MIGRATION_INTERVAL,
+            false => CHECK_INTERVAL,
+        }
+    }
+
+    /// Reads the record again if it has changed, and has the engine take it in.
+    async fn check(&mut self) -> Result<()> {
+        let _reading = self.nodes.reading.lock().await;
+        let (engine, link) = (self.engine, self.link.clone());
+        let is_pausing = self.found.record.as_ref().is_some_and(|record| record.own.handover.paused);
+        let mut wants_lease = is_pausing || engine.view().is_some_and(|view| view.deployment.migration.is_some());
+        let mut has_surveyed = false;
+        loop {
+            let asked = ticket();
+            // The lease comes first. If it has gone, the record that is read after it shows whether it was used.
+            let lease = wants_lease.then(|| store::read_lease(&link.connection));
+            let head = store::read_head(&link.connection).await?;
+            let is_leased = if let Some(lease) = lease { lease.await? } else { None };
+            if head != self.found.head {
+                (self.found, self.changed_at) = (store::read(&link.connection).await?, Instant::now());
+            }
+            if self.role_checked_at.elapsed() >= CHECK_INTERVAL || is_pausing {
+                require_primary(&link).await?;
+                self.role_checked_at = Instant::now();
+            }
+            let needs_lease = |record: &Record| record.own.handover.paused || record.deployment.migration.is_some();
+            if !wants_lease && self.found.record.as_ref().is_some_and(needs_lease) {
+                wants_lease = true;
+                continue;
+            }
+            match engine.take_in(&self.nodes.name, &link.run, &mut self.found, asked, is_leased) {
+                Ok(()) => break,
+                Err(error) if has_surveyed && !matches!(error, Error::Unavailable(_)) => return Err(error),
+                Err(_) if has_surveyed && self.changed_at.elapsed() > CHECK_INTERVAL => {
+                    return Err(Error::Unavailable(format!(
+                        "the record on {} could not be confirmed",
+                        link.connection.server
+                    )));
+                }
+                Err(_) => engine.survey().await?,
+            }
+            has_surveyed = true;
+        }
+        link.head.lock().clone_from(&self.found.head);
+        link.checked.notify_waiters();
+        Ok(())
+    }
+
+    /// The new name follows every command in the shared connection's queue, so the server shows it only after them.
+    async fn give_answer(&mut self) -> Result<()> {
+        let answer = self.engine.view().and_then(|view| self.answer_to(&view));
+        if answer.is_some() && answer != self.answer {
+            let name = self.link.name(answer.clone());
+            self.link.connection.exchange(Commands::of(&[b"CLIENT", b"SETNAME", name.as_bytes()])).await?;
+            self.answer = answer;
+        }
+        Ok(())
+    }
+
+    fn answer_to(&mut self, view: &View) -> Option<Answer> {
+        let shard = view.deployment.position(&self.nodes.name)?;
+        let revision = view.states[shard].cutting.as_ref()?;
+        if let Some(objection) = view.objection.get() {
+            return Some(Answer::Objects(objection.clone()));
+        } else if matches!(&self.answer, Some(Answer::Seen(seen)) if seen == revision) {
+            return None;
+        }
+        self.asked.take_if(|(asked, _)| asked != revision);
+        let first_ticket = self.asked.get_or_insert_with(|| (revision.clone(), ticket())).1;
+        let targets = view.deployment.departures(shard).into_iter().map(|(target, _)| &view.shards[target]);
+        let mut is_ready = self.engine.listeners_have_reached(view.deployment.epoch);
+        for (nodes, protocol) in targets.flat_map(|nodes| [(nodes, Protocol::Resp2), (nodes, self.link.protocol)]) {
+            match nodes.primary(protocol) {
+                Ok(_) if self.engine.may_read_lease(&nodes.name) == Some(false) => {
+                    return Some(Answer::Unready(format!("its user may not GET {LEASE_KEY} on shard {}", nodes.name)));
+                }
+                Ok(_) => {}
+                Err(Stall::Fail(error)) => return Some(Answer::Unready(error.to_string())),
+                Err(Stall::Wait { .. }) => is_ready = false,
+            }
+        }
+        let stays = |target| view.locate(target).is_ok_and(|location| !location.is_leaving);
+        is_ready &= self.link.in_flight.lock().range(..first_ticket).all(|(_, target)| stays(target));
+        is_ready.then(|| Answer::Seen(revision.clone()))
+    }
+}
+
+/// A user who may not ask finds out from the next write.
+async fn require_primary(link: &Link) -> Result<()> {
+    if !link.run.is_empty() && store::read_info(&link.connection, "replication").await?.is_replica() {
+        return Err(Error::Unavailable(format!("{} is a replica, not a primary", link.connection.server)));
+    }
+    Ok(())
+}
+
+fn deposed_by(promoted: &Address) -> Error {
+    Error::Unavailable(format!("the Sentinels have promoted {promoted}"))
+}
+
+pub(super) async fn keep_replicas(engine: Arc<Engine>, nodes: Arc<ShardNodes>, protocol: Protocol) {
+    let replicas = &nodes.replicas[protocol as usize];
+    let list = async || {
+        let shard = nodes.shard.read().clone();
+        let Ok(addresses) = engine.network.replica_addresses(&shard).await else { return };
+        let mut listed = replicas.nodes.write();
+        listed.extract_if(.., |(address, _)| !addresses.contains(address)).for_each(|(_, node)| node.retire());
+        for address in addresses {
+            if !listed.iter().any(|(known, _)| *known == address) {
+                listed.push((address.clone(), nodes.replica_node(&address, protocol)));
+            }
+        }
+    };
+    let first_links = async {
+        list().await;
+        loop {
+            let version = engine.version();
+            if !replicas.nodes.read().iter().any(|(_, node)| matches!(node.state(), NodeState::Opening)) {
+                return;
+            }
+            engine.changed_since(version).await;
+        }
+    };
+    let wait =
+        nodes.timeout().map_or(FIRST_REPLICA_WAIT, |timeout| (timeout / 8).max(FIRST_REPLICA_WAIT).min(timeout / 2));
+    _ = tokio::time::timeout(wait, first_links).await;
+    replicas.lister.set(NodeState::Down(Error::Unavailable(String::new())));
+    engine.announce_change();
+    loop {
+        let has_sentinels = matches!(nodes.shard.read().servers(), Servers::Sentinel { .. });
+        sleep(if has_sentinels { REPLICA_LIST_INTERVAL } else { CHECK_INTERVAL }).await;
+        list().await;
+    }
+}
+
+pub(super) async fn keep_replica(
+    engine: Arc<Engine>,
+    nodes: Arc<ShardNodes>,
+    node: Arc<Node>,
+    address: Address,
+    protocol: Protocol,
+) {
+    loop {
+        let shard = nodes.shard.read().clone();
+        let serve = async {
+            let link = Arc::new(engine.connect(&shard, address.clone(), protocol).await?);
+            let outcome = async {
+                check_replica(&engine, &link).await?;
+                node.set(NodeState::Open(link.clone()));
+                engine.announce_change();
+                loop {
+                    tokio::select! {
+                        () = sleep(CHECK_INTERVAL) => {}
+                        error = link.connection.closed() => return Err(error),
+                    }
+                    let silent = |_| Err(Error::Unavailable("it does not answer".to_owned()));
+                    let check = tokio::time::timeout(housekeeping_timeout(&shard), check_replica(&engine, &link));
+                    check.await.unwrap_or_else(silent)?;
+                }
+            };
+            outcome.await.inspect_err(|error: &Error| link.close(&error.to_string()))
+        };
+        let Err(cause): Result<std::convert::Infallible> = serve.await;
+        if !matches!(node.state(), NodeState::Down(_)) {
+            tracing::warn!(shard = &*nodes.name, replica = %address, %cause, "not reading from a replica");
+        }
+        node.set(NodeState::Down(cause));
+        engine.announce_change();
+        sleep(CHECK_INTERVAL / 2).await;
+    }
+}
+
+/// The record reaches a replica with the data, so it also shows one that is empty or follows another shard.
+async fn check_replica(engine: &Arc<Engine>, link: &Link) -> Result<()> {
+    let unfit = |cause: &str| Error::Unavailable(format!("the replica of {} {cause}", link.connection.server));
+    let replication = link.connection.info("replication").await?;
+    let is_cut_off = replication.text("master_link_status") != "up";
+    if !replication.is_replica() || is_cut_off && !link.shard.settings().stale_reads {
+        return Err(unfit("is not following a primary"));
+    }
+    link.is_cut_off.store(is_cut_off, Relaxed);
+    let head = store::read_head(&link.connection).await?;
+    if head.is_empty() || head != *link.head.lock() {
+        let Found { record, head } = store::read(&link.connection).await?;
+        let record = record.ok_or_else(|| unfit("has no placement record"))?;
+        if !engine.take_in_from_replica(link.shard.name(), &record) {
+            return Err(unfit("follows another primary"));
+        }
+        link.epoch.store(record.epoch(), Relaxed);
+        *link.head.lock() = head;
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! A shard's servers, and the choice among them.
+
+use super::link::Link;
+use super::meters::Meters;
+use super::view::Stall;
+use super::{Engine, Task, keeper};
+use crate::Shard;
+use crate::native::Error;
+use crate::native::guard::deployment::Deployment;
+use crate::native::resp::Protocol;
+use crate::topology::{Address, Servers};
+use parking_lot::{Mutex, RwLock};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// One server in one protocol. From its first use on, a task keeps a link to it open.
+#[derive(Default)]
+pub(super) struct Node {
+    state: RwLock<NodeState>,
+    keeper: Mutex<Option<Task>>,
+}
+
+#[derive(Default, Clone)]
+pub(super) enum NodeState {
+    #[default]
+    Opening,
+    Open(Arc<Link>),
+    Down(Error),
+    Retired,
+}
+
+impl Node {
+    pub fn state(&self) -> NodeState {
+        match &*self.state.read() {
+            NodeState::Open(link) if link.connection.is_closed() => NodeState::Opening,
+            state => state.clone(),
+        }
+    }
+
+    pub fn set(&self, new: NodeState) {
+        let mut state = self.state.write();
+        match (&*state, &new) {
+            (NodeState::Retired, NodeState::Open(link)) => link.finish(),
+            (NodeState::Retired, _) => {}
+            _ => *state = new,
+        }
+    }
+
+    fn start<F: Future<Output = ()> + Send + 'static>(&self, keep: impl FnOnce() -> Option<F>) {
+        let mut keeper = self.keeper.lock();
+        if keeper.as_ref().is_none_or(Task::has_ended) && !matches!(*self.state.read(), NodeState::Retired) {
+            *keeper = keep().map(Task::spawn);
+        }
+    }
+
+    /// Commands in flight still get their replies.
+    pub fn retire(&self) {
+        let earlier = std::mem::replace(&mut *self.state.write(), NodeState::Retired);
+        if let NodeState::Open(link) = earlier {
+            link.finish();
+        }
+        self.keeper.lock().take();
+    }
+}
+
+/// A shard's replicas in one protocol. From their first use on, a task keeps the list up to date.
+#[derive(Default)]
+pub(super) struct Replicas {
+    pub nodes: RwLock<Vec<(Address, Arc<Node>)>>,
+    /// It is `Opening` while the first reads should wait for a replica, and not go to the primary.
+    pub lister: Node,
+}
+
+pub(super) struct ShardNodes {
+    engine: Weak<Engine>,
+    pub name: Arc<str>,
+    /// Its replicas may change. With any other change, new nodes take the place of these.
+    pub shard: RwLock<Shard>,
+    timeout: Option<Duration>,
+    stale_reads: bool,
+    pub primaries: [Node; 2],
+    pub replicas: [Replicas; 2],
+    pub meters: Meters,
+    /// Held from reading the record until the engine has taken it in, so that an older reading never follows a newer.
+    pub reading: tokio::sync::Mutex<()>,
+    turn: AtomicUsize,
+}
+
+impl ShardNodes {
+    pub fn new(engine: &Arc<Engine>, shard: Shard) -> Arc<Self> {
+        Arc::new(Self {
+            engine: Arc::downgrade(engine),
+            name: shard.name().into(),
+            timeout: shard.settings().timeout,
+            stale_reads: shard.settings().stale_reads,
+            primaries: Default::default(),
+            replicas: Default::default(),
+            meters: Meters::new(shard.name()),
+            reading: tokio::sync::Mutex::default(),
+            turn: AtomicUsize::new(fastrand::usize(..)),
+            shard: RwLock::new(shard),
+        })
+    }
+
+    /// Takes another description of the shard, if its links can stay as they are.
+    pub fn adapt(&self, new: &Shard) -> bool {
+        let mut old = self.shard.write();
+        let has_same_primary = match (old.servers(), new.servers()) {
+            (Servers::Fixed { primary, .. }, Servers::Fixed { primary: other, .. }) => primary == other,
+            (servers, others) => servers == others,
+        };
+        let can_stay = has_same_primary && old.settings() == new.settings();
+        if can_stay {
+            *old = new.clone();
+        }
+        can_stay
+    }
+
+    pub fn retire(&self) {
+        self.primaries.iter().for_each(Node::retire);
+        for replicas in &self.replicas {
+            replicas.lister.retire();
+            replicas.nodes.write().drain(..).for_each(|(_, node)| node.retire());
+        }
+    }
+
+    #[inline]
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.primaries.iter().any(|node| matches!(node.state(), NodeState::Open(_)))
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.primaries.iter().any(|node| matches!(node.state(), NodeState::Down(_)))
+    }
+
+    #[inline]
+    pub fn primary(self: &Arc<Self>, protocol: Protocol) -> Result<Arc<Link>, Stall> {
+        let node = &self.primaries[protocol as usize];
+        let state = node.state();
+        if let NodeState::Open(link) = state {
+            return Ok(link);
+        }
+        node.start(|| Some(keeper::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
+        Err(match state {
+            NodeState::Down(error) => Stall::Fail(error),
+            _ => Stall::Wait {
+                cause: format!("cannot connect to shard {}: timed out", self.name),
+                timeout: self.timeout,
+            },
+        })
+    }
+
+    /// Says which replica a caller's next reads go to.
+    pub fn next_turn(&self) -> usize {
+        self.turn.fetch_add(1, Relaxed)
+    }
+
+    /// A replica that is fit to read from, or `None` if the primary must serve.
+    pub fn replica(
+        self: &Arc<Self>,
+        protocol: Protocol,
+        turn: usize,
+        deployment: &Deployment,
+    ) -> Result<Option<Arc<Link>>, Stall> {
+        let replicas = &self.replicas[protocol as usize];
+        replicas.lister.start(|| Some(keeper::keep_replicas(self.engine.upgrade()?, self.clone(), protocol)));
+        // It is through the primary that a client takes part in a cut-over.
+        let allows_stale = match self.primary(protocol) {
+            Ok(_) => false,
+            Err(_) if self.stale_reads => true,
+            Err(Stall::Fail(Error::Unavailable(_))) if deployment.migration.is_none() => false,
+            Err(stall) => return Err(stall),
+        };
+        let nodes = replicas.nodes.read();
+        let states = || (0..nodes.len()).map(|step| nodes[turn.wrapping_add(step) % nodes.len()].1.state());
+        let fit = states().find_map(|state| match state {
+            NodeState::Open(link) if link.is_fit_replica(deployment.epoch, allows_stale) => Some(link),
+            _ => None,
+        });
+        if fit.is_none() && matches!(replicas.lister.state(), NodeState::Opening) {
+            let cause = format!("cannot connect to shard {}: timed out", self.name);
+            return Err(Stall::Wait { cause, timeout: self.timeout });
+        }
+        Ok(fit)
+    }
+
+    /// The node of a replica that has just been listed.
+    pub fn replica_node(self: &Arc<Self>, address: &Address, protocol: Protocol) -> Arc<Node> {
+        let node = Arc::<Node>::default();
+        node.start(|| {
+            Some(keeper::keep_replica(self.engine.upgrade()?, self.clone(), node.clone(), address.clone(), protocol))
+        });
+        node
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads keys from a source, and packs them as transactions that make their targets' copies equal.
+
+use super::fence::transaction;
+use super::pieces;
+use super::server::Server;
+use crate::native::admin::expiry::{self, Expiry};
+use crate::native::admin::scan::{Size, sizes};
+use crate::native::guard::deployment::Passage;
+use crate::native::guard::slots::FIRST_PINNED_SLOT;
+use crate::native::net::{Connection, parse};
+use crate::native::resp::write::Commands;
+use crate::native::resp::{Item, Reader};
+use crate::native::{Error, Result};
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+/// One transaction holds about this much memory, which keeps either server busy for a millisecond or two.
+pub(super) const SHIPMENT_BYTES: u64 = 256 * 1024;
+
+/// The first byte of a dump, for strings, lists, sets, sorted sets and hashes in all their encodings. Any other type is a
+/// stream or a module's, and may change without the tracker's knowing.
+const TRACKED_TYPES: [u8; 20] = [0, 1, 2, 3, 4, 5, 9, 10, 11, 12, 13, 14, 16, 17, 18, 20, 22, 23, 24, 25];
+
+#[derive(Debug, Clone)]
+pub(super) struct Parcel {
+    pub key: Bytes,
+    pub passage: Passage,
+}
+
+impl Parcel {
+    pub fn is_pinned(&self) -> bool {
+        self.passage.slot >= FIRST_PINNED_SLOT
+    }
+}
+
+/// A transaction for one target.
+pub(super) struct Shipment {
+    pub target: usize,
+    pub commands: Commands,
+    /// The memory that it will take there.
+    pub bytes: u64,
+    /// The key, if it holds only one, or part of one.
+    pub sole_key: Option<Bytes>,
+}
+
+/// What copying a key has shown about it.
+pub(super) struct Remark {
+    pub parcel: Parcel,
+    pub bytes: u64,
+    pub changes_in_silence: bool,
+}
+
+pub(super) struct Courier<'a> {
+    pub source: &'a Server,
+    pub shipments: mpsc::Sender<Shipment>,
+    /// Whether no key had an expiry when tracking began, so that asking for each can be spared.
+    pub nothing_expires: bool,
+    /// Whether keys carry a count of their uses, which only a dump can take along.
+    pub counts_uses: bool,
+    /// Whether a key that has gone from the source must go from its target.
+    pub deletes: bool,
+    /// The set on the target that lists the copies of this source's pinned keys.
+    pub journal: Vec<u8>,
+    /// Big keys, and those that change in silence.
+    pub remarks: Vec<Remark>,
+}
+
+impl Courier<'_> {
+    pub fn reader(&self) -> &Connection {
+        &self.source.reader
+    }
+
+    pub async fn ship(&self, shipment: Shipment) -> Result<()> {
+        self.shipments.send(shipment).await.map_err(|_| Error::Unavailable("the copy has stopped".to_owned()))
+    }
+
+    /// A transaction for these keys' target. It notes pinned ones in the journal, since nothing else marks them as copies.
+    pub fn open<'p>(&self, parcels: impl Iterator<Item = &'p Parcel>) -> Commands {
+        let (mut commands, pinned) = (transaction(), Vec::from_iter(parcels.filter(|parcel| parcel.is_pinned())));
+        if !pinned.is_empty() {
+            commands.add_with(&[b"SADD", &self.journal], pinned.iter().map(|parcel| &parcel.key[..]));
+        }
+        commands
+    }
+
+    /// Gives how many of the keys exist.
+    pub async fn carry(&mut self, mut parcels: Vec<Parcel>) -> Result<u64> {
+        parcels.sort_by_key(|parcel| parcel.passage.to);
+        let sizes =
+            sizes(self.reader(), parcels.iter().map(|parcel| &parcel.key[..]).collect::<Vec<_>>().into_iter()).await?;
+        let existing = sizes.iter().filter(|&&size| size != Size::Gone).count() as u64;
+        let (mut small, mut small_bytes) = (Vec::<(Parcel, u64)>::with_capacity(parcels.len()), 0);
+        for (parcel, size) in parcels.into_iter().zip(sizes) {
+            if size == Size::Unknown || size.bytes() > SHIPMENT_BYTES {
+                let remark = pieces::carry(self, parcel, size.bytes()).await?;
+                self.remarks
+                    .extend(Some(remark).filter(|remark| remark.changes_in_silence || remark.bytes > SHIPMENT_BYTES));
+                continue;
+            }
+            if small.first().is_some_and(|(first, _)| {
+                first.passage.to != parcel.passage.to || small_bytes + size.bytes() > SHIPMENT_BYTES
+            }) {
+                self.carry_small(&small, std::mem::take(&mut small_bytes)).await?;
+                small.clear();
+            }
+            small_bytes += size.bytes();
+            small.push((parcel, size.bytes()));
+        }
+        if !small.is_empty() {
+            self.carry_small(&small, small_bytes).await?;
+        }
+        Ok(existing)
+    }
+
+    /// Strings go by `MGET` and `MSET`, which cost a fraction of `DUMP` and `RESTORE`.
+    async fn carry_small(&mut self, parcels: &[(Parcel, u64)], bytes: u64) -> Result<()> {
+        let keys = Vec::from_iter(parcels.iter().map(|(parcel, _)| &parcel.key[..]));
+        let mut read = Commands::default();
+        if !self.counts_uses {
+            read.add_with(&[b"MGET"], keys.iter().copied());
+        }
+        let values = self.reader().exchange(read);
+        let expiries = match self.nothing_expires {
+            true => vec![Expiry::Never; keys.len()],
+            false => expiry::read(self.reader(), keys.iter().copied()).await?,
+        };
+        let values = values.await?;
+        let mut reader = Reader(&values);
+        if reader.count() == 0 && !values.is_empty() {
+            parse::<()>(&values)?;
+        }
+        let mut commands = self.open(parcels.iter().map(|(parcel, _)| parcel));
+        commands.bytes.reserve(values.len() + keys.iter().map(|key| key.len() + 16).sum::<usize>() + 256);
+        let (mut lasting, mut others, mut gone) = (Vec::with_capacity(2 * keys.len()), Vec::new(), Vec::new());
+        for (position, (&key, &expiry)) in keys.iter().zip(&expiries).enumerate() {
+            match (reader.item(), expiry) {
+                (_, Expiry::Gone) => gone.push(key),
+                (Item::Bulk(value), Expiry::Never) => lasting.extend([key, value]),
+                (Item::Bulk(value), Expiry::At(at)) => {
+                    _ = commands.add(&[b"SET", key, value, b"PXAT", itoa::Buffer::new().format(at).as_bytes()])
+                }
+                _ => others.push(position),
+            }
+        }
+        if !lasting.is_empty() {
+            commands.add_with(&[b"MSET"], lasting.into_iter());
+        }
+        let mut dump = Commands::default();
+        for &position in &others {
+            if self.counts_uses {
+                dump.add(&[b"OBJECT", b"FREQ", keys[position]]);
+            }
+            dump.add(&[b"DUMP", keys[position]]);
+        }
+        let dumps = self.reader().exchange(dump).await?;
+        let mut reader = Reader(&dumps);
+        for position in others {
+            let uses = if self.counts_uses { parse::<Option<u8>>(reader.frame())? } else { None };
+            let (parcel, bytes) = &parcels[position];
+            match restore(&mut commands, &parcel.key, reader.frame(), expiries[position], uses)? {
+                None => gone.push(&parcel.key),
+                Some(true) => {
+                    self.remarks.push(Remark { parcel: parcel.clone(), bytes: *bytes, changes_in_silence: true })
+                }
+                Some(false) => {}
+            }
+        }
+        if self.deletes && !gone.is_empty() {
+            commands.add_with(&[b"UNLINK"], gone.into_iter());
+        }
+        let sole_key = (parcels.len() == 1).then(|| parcels[0].0.key.clone());
+        self.ship(Shipment { target: parcels[0].0.passage.to, commands, bytes, sole_key }).await
+    }
+}
+
+/// Adds the command that restores a reply to `DUMP`, and says whether the key can change in silence. `None` if it has gone.
+pub(super) fn restore(
+    commands: &mut Commands,
+    key: &[u8],
+    dump: &[u8],
+    expiry: Expiry,
+    uses: Option<u8>,
+) -> Result<Option<bool>> {
+    let (Item::Bulk(payload), Some(at)) = (Reader(dump).item(), expiry.milliseconds()) else {
+        return if dump.starts_with(b"-") { parse::<()>(dump).map(|()| None) } else { Ok(None) };
+    };
+    let (mut at_text, mut uses_text) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let start: [&[u8]; 6] = [b"RESTORE", key, at_text.format(at).as_bytes(), payload, b"REPLACE", b"ABSTTL"];
+    let frequency = uses.map(|uses| [b"FREQ", uses_text.format(uses).as_bytes()]);
+    commands.bytes.reserve(payload.len() + key.len() + 512);
+    commands.add_with(&start, frequency.as_ref().map_or(&[][..], |frequency| frequency).iter().copied());
+    Ok(Some(payload.first().is_none_or(|kind| !TRACKED_TYPES.contains(kind))))
+}

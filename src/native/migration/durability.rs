@@ -1,0 +1,139 @@
+//! Waits until what a primary holds would outlast its failover or its crash.
+
+use crate::native::net::{Connection, try_concurrently};
+use crate::native::{Error, Result};
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+/// Under `appendfsync everysec` a write is on disk within two seconds.
+const AOF_WAIT: Duration = Duration::from_millis(2100);
+const SAVE_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Persistence {
+    None,
+    Snapshots,
+    AppendOnly,
+    /// It has no append-only file, and does not show whether it takes snapshots.
+    Hidden,
+}
+
+impl Persistence {
+    pub async fn of(server: &Connection) -> Result<Self> {
+        if server.info("persistence").await?.number("aof_enabled") == 1 {
+            return Ok(Self::AppendOnly);
+        }
+        Ok(server
+            .setting("save")
+            .await?
+            .map_or(Self::Hidden, |points| if points.is_empty() { Self::None } else { Self::Snapshots }))
+    }
+}
+
+/// Waits for each replica to have all that the primary has now.
+///
+/// It asks the replicas themselves, which also shows that none of them has been promoted.
+pub(super) async fn replicate(primary: &Connection, replicas: &[Connection], patience: Duration) -> Result<()> {
+    if replicas.is_empty() {
+        return Ok(());
+    }
+    let (started, ours) = (Instant::now(), &primary.info("replication").await?);
+    let catch_up = async |replica: &Connection| loop {
+        let theirs =
+            tokio::time::timeout(patience.saturating_sub(started.elapsed()), replica.info("replication")).await;
+        let Ok(theirs) = theirs.map(|theirs| theirs.map_err(Error::before_sending)) else {
+            return Err(lagging(replica));
+        };
+        let theirs = theirs?;
+        if theirs.follows(ours) && theirs.number("slave_repl_offset") >= ours.number("master_repl_offset") {
+            return Ok(());
+        } else if !theirs.is_replica() {
+            return Err(Error::Unavailable(format!("the replica of {} follows no primary", replica.server)));
+        } else if started.elapsed() > patience {
+            return Err(lagging(replica));
+        }
+        // Within a hold every millisecond counts, and a replica that keeps up needs less than one.
+        if started.elapsed() > Duration::from_millis(2) {
+            sleep((started.elapsed() / 16).min(Duration::from_millis(20))).await;
+        }
+    };
+    let mut waits = Vec::new();
+    for replica in replicas {
+        waits.push(catch_up(replica));
+    }
+    try_concurrently(waits).await.map(drop)
+}
+
+fn lagging(replica: &Connection) -> Error {
+    Error::Unavailable(format!(
+        "the replica of {} has not caught up; mend it, or take it out of the file",
+        replica.server
+    ))
+}
+
+/// Waits for the replicas that are connected and that no file lists. `writer` must have made the last write.
+pub(super) async fn replicate_to_unlisted(writer: &Connection, listed: usize, patience: Duration) -> Result<()> {
+    let info = writer.info("replication").await?;
+    let online =
+        info.fields().filter(|(name, state)| name.starts_with("slave") && state.contains("state=online")).count();
+    if online <= listed {
+        return Ok(());
+    }
+    let patience = patience.min(writer.timeout / 2).as_millis().max(1) as u64;
+    match writer.query::<usize>(redis::cmd("WAIT").arg(online).arg(patience)).await {
+        Ok(acknowledged) if acknowledged < online => {
+            Err(Error::Unavailable(format!("a replica of {} has not caught up", writer.server)))
+        }
+        Ok(_) | Err(Error::Redis(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Waits until a server has saved all that it holds now, in the way that it is set up to.
+///
+/// If `wrote_last`, this connection has made the last write that counts.
+pub(super) async fn persist(server: &Connection, wrote_last: bool) -> Result<()> {
+    match Persistence::of(server).await? {
+        Persistence::None => Ok(()),
+        Persistence::Snapshots => snapshot(server).await,
+        // A hosted service that allows neither command takes care of this itself.
+        Persistence::Hidden => {
+            snapshot(server).await.or_else(|error| if let Error::Redis(_) = error { Ok(()) } else { Err(error) })
+        }
+        Persistence::AppendOnly => {
+            let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
+            if !wrote_last || server.query::<()>(&wait).await.is_err() {
+                sleep(AOF_WAIT).await;
+            }
+            require_saved(server, "aof_last_write_status").await
+        }
+    }
+}
+
+async fn snapshot(server: &Connection) -> Result<()> {
+    // A save that is already running may have begun too early.
+    loop {
+        match server.query::<()>(&redis::cmd("BGSAVE")).await {
+            Err(Error::Redis(busy))
+                if ["in progress", "child process"].iter().any(|words| busy.to_string().contains(words)) =>
+            {
+                sleep(SAVE_INTERVAL * 10).await;
+            }
+            started => break started?,
+        }
+    }
+    while server.info("persistence").await?.number("rdb_bgsave_in_progress") == 1 {
+        sleep(SAVE_INTERVAL).await;
+    }
+    require_saved(server, "rdb_last_bgsave_status").await
+}
+
+async fn require_saved(server: &Connection, status: &str) -> Result<()> {
+    match server.info("persistence").await?.text(status) {
+        "err" => Err(Error::Refused(format!(
+            "{} cannot save its data; see its log, then run `shardwise migrate` again",
+            server.server
+        ))),
+        _ => Ok(()),
+    }
+}

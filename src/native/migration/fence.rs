@@ -1,0 +1,84 @@
+//! Transactions that run only while this attempt is the one in charge.
+//!
+//! Each attempt puts a token of its own on every primary, and all that it writes watches that token. So a write from a
+//! migrator that was paused or killed does nothing once another has started.
+
+use crate::native::net::{Connection, parse};
+use crate::native::resp::write::{self, Commands};
+use crate::native::resp::{Item, Reader};
+use crate::native::{Error, Result};
+
+pub(super) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
+
+/// The start of a transaction, to which commands are added.
+pub(super) fn transaction() -> Commands {
+    let mut commands = Commands::default();
+    commands.add_packed(write::MULTI);
+    commands
+}
+
+pub(super) struct Fenced {
+    pub connection: std::sync::Arc<Connection>,
+    token: String,
+    /// Whether the token is watched, and was seen to be ours after that.
+    is_armed: bool,
+}
+
+impl Fenced {
+    pub fn new(connection: std::sync::Arc<Connection>, token: &str) -> Self {
+        Self { connection, token: token.to_owned(), is_armed: false }
+    }
+
+    /// Runs a [`transaction`], and fails with the first error among its replies.
+    pub async fn run(&mut self, commands: Commands) -> Result<()> {
+        self.try_run(commands).await?.then_some(()).ok_or_else(|| self.displaced())
+    }
+
+    /// Like [`run`](Self::run), if a key has this value until then. It says whether it had.
+    pub async fn run_while(&mut self, key: &[u8], value: &[u8], commands: Commands) -> Result<bool> {
+        self.arm().await?;
+        self.is_armed = false;
+        let mut watch = Commands::of(&[b"WATCH", key]);
+        watch.add(&[b"GET", key]);
+        let frames = self.connection.exchange(watch).await?;
+        let mut replies = Reader(&frames);
+        parse::<()>(replies.frame())?;
+        self.is_armed = replies.item() == Item::Bulk(value);
+        Ok(self.is_armed && self.try_run(commands).await?)
+    }
+
+    async fn try_run(&mut self, mut commands: Commands) -> Result<bool> {
+        self.arm().await?;
+        self.is_armed = false;
+        let queued = commands.count;
+        // Watching again in the same round trip spares the next transaction one.
+        commands.add_packed(write::EXEC).add(&[b"WATCH", FENCE_KEY]).add(&[b"GET", FENCE_KEY]);
+        let frames = self.connection.exchange(commands).await?;
+        let mut replies = Reader(&frames);
+        let require_no_error = |frame: &[u8]| if frame.starts_with(b"-") { parse::<()>(frame) } else { Ok(()) };
+        (0..queued).try_for_each(|_| require_no_error(replies.frame()))?;
+        let executed = replies.frame();
+        require_no_error(executed)?;
+        replies.frame();
+        self.is_armed = replies.item() == Item::Bulk(self.token.as_bytes());
+        let mut results = Reader(executed);
+        let Item::Sequence(count) = results.item() else { return Ok(false) };
+        (0..count).try_for_each(|_| require_no_error(results.frame())).map(|()| true)
+    }
+
+    async fn arm(&mut self) -> Result<()> {
+        if !self.is_armed {
+            let mut watch = Commands::of(&[b"UNWATCH"]);
+            watch.add(&[b"WATCH", FENCE_KEY]).add(&[b"GET", FENCE_KEY]);
+            let frames = self.connection.exchange(watch).await?;
+            let mut replies = Reader(&frames);
+            (0..2).try_for_each(|_| parse::<()>(replies.frame()))?;
+            self.is_armed = replies.item() == Item::Bulk(self.token.as_bytes());
+        }
+        self.is_armed.then_some(()).ok_or_else(|| self.displaced())
+    }
+
+    fn displaced(&self) -> Error {
+        Error::Unavailable(format!("{} no longer has this migrator's token", self.connection.server))
+    }
+}

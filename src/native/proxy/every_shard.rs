@@ -1,0 +1,222 @@
+//! Commands that are about the whole deployment.
+
+use super::caller::{Access, Caller};
+use super::local::{bulk, integer};
+use super::refusals::{self, unsupported, wrong_arguments};
+use crate::native::commands::blocking;
+use crate::native::engine::{Home, Request, Role, Target, View};
+use crate::native::guard::record::RECORD_KEY;
+use crate::native::net::{Overflow, concurrently, parse};
+use crate::native::resp::write::{self, Commands};
+use crate::native::resp::{Command, Protocol};
+use crate::native::{Error, Result};
+use bytes::Bytes;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The settings that libraries ask for at start-up. Others may hold a password, or differ from shard to shard.
+const SHOWN_SETTINGS: [&str; 6] =
+    ["notify-keyspace-events", "maxmemory-policy", "databases", "save", "appendonly", "timeout"];
+const PAGE: [&[u8]; 2] = [b"COUNT", b"2000"];
+
+impl Caller {
+    pub async fn run_on_every_shard(&mut self, view: &Arc<View>, name: &str, command: Command<'_>) -> Result<Bytes> {
+        let is_shown = |at: usize| SHOWN_SETTINGS.iter().any(|setting| command.has(at, setting));
+        Ok(match (name, command.word(1).as_str(), command.len()) {
+            ("SCAN", _, 2..) => self.scan(command).await?.into(),
+            ("KEYS", _, 2) => self.keys(command.argument(1)).await?.into(),
+            ("DBSIZE", _, 1) => integer(self.count_keys(view).await?).into(),
+            ("RANDOMKEY", _, 1) => self.random_key(view).await?,
+            ("WAIT", _, 3) | ("WAITAOF", _, 4) => self.wait(command).await?,
+            ("SCAN" | "KEYS" | "DBSIZE" | "RANDOMKEY" | "WAIT" | "WAITAOF", ..) => {
+                return Err(wrong_arguments(command));
+            }
+            ("SCRIPT", "EXISTS", 3..) => {
+                let mut reply = Vec::new();
+                write::array(&mut reply, command.len() - 2);
+                command
+                    .arguments()
+                    .skip(2)
+                    .for_each(|sha| reply.extend(integer(u8::from(self.engine.scripts().has(sha)))));
+                reply.into()
+            }
+            // Each other server gets the script just before it first needs it.
+            ("SCRIPT", "LOAD", 3) => {
+                let reply = self
+                    .run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, Instant::now()))
+                    .await?
+                    .remove(0);
+                if reply[0] != b'-' {
+                    self.engine.note_script(command);
+                }
+                reply
+            }
+            ("FUNCTION", "LIST" | "DUMP" | "HELP", _) => self.anywhere(command).await?,
+            ("CONFIG", "GET", 3..) if (2..command.len()).all(is_shown) => self.anywhere(command).await?,
+            ("SCRIPT", "FLUSH", _) | ("FUNCTION", "LOAD" | "DELETE" | "RESTORE", _) => {
+                self.engine.note_script(command);
+                self.everywhere(view, command).await?
+            }
+            // Spring Session sets this when it starts.
+            ("CONFIG", "SET", 4) if command.has(2, SHOWN_SETTINGS[0]) => self.everywhere(view, command).await?,
+            _ => return Err(unsupported(command)),
+        })
+    }
+
+    async fn anywhere(&mut self, command: Command<'_>) -> Result<Bytes> {
+        Ok(self
+            .run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, Instant::now()))
+            .await?
+            .remove(0))
+    }
+
+    /// Gives the first error, or else the first reply. A shard that is about to join is included.
+    async fn everywhere(&self, view: &View, command: Command<'_>) -> Result<Bytes> {
+        if self.access != Access::Full {
+            return Err(refusals::read_only());
+        }
+        let names = view.deployment.shards.iter().map(|member| member.name.as_str().into()).collect();
+        let replies = self.on_each(names, command.bytes, 1, self.protocol(), Duration::ZERO).await?;
+        Ok(replies.iter().find(|reply| reply[0] == b'-').unwrap_or(&replies[0]).clone())
+    }
+
+    /// The last reply of each of these shards to the same commands.
+    async fn on_each(
+        &self,
+        shards: Vec<Arc<str>>,
+        bytes: &[u8],
+        count: usize,
+        protocol: Protocol,
+        blocks_for: Duration,
+    ) -> Result<Vec<Bytes>> {
+        let (engine, mut runs) = (&self.engine, Vec::new());
+        for shard in shards {
+            runs.push(async move {
+                let target = Target::Server(shard);
+                let request =
+                    Request { count, unwanted: count - 1, ..Request::new(&target, Role::Write, bytes, Instant::now()) };
+                match blocks_for.is_zero() && bytes.len() <= crate::native::engine::SHARED_REQUEST_BYTES {
+                    true => engine.run_request(request, protocol).await,
+                    false => engine.run_alone(request, protocol, blocks_for, &Overflow::Keep).await,
+                }
+            });
+        }
+        concurrently(runs).await.into_iter().map(|replies| Ok(replies?.remove(0))).collect()
+    }
+
+    fn pair(&self) -> Option<usize> {
+        if let Home::Pair(pair) = self.first_home { Some(pair) } else { None }
+    }
+
+    async fn scan(&self, command: Command<'_>) -> Result<Vec<u8>> {
+        const MOST_AT_ONCE: &[u8] = b"100000";
+        let cursor = command.number(1).ok_or_else(|| Error::Refused("invalid cursor".to_owned()))?;
+        let is_too_many =
+            |at: usize| at % 2 == 1 && command.has(at - 1, "COUNT") && command.number::<u64>(at) > Some(100_000);
+        let options = Vec::from_iter(
+            (2..command.len()).map(|at| if is_too_many(at) { MOST_AT_ONCE } else { command.argument(at) }),
+        );
+        let page = self.engine.scan(cursor, &options, self.pair()).await?;
+        let mut reply = [&b"*2\r\n"[..], &bulk(page.cursor.to_string().as_bytes())].concat();
+        write::strings(&mut reply, &Vec::from_iter(page.keys.iter().map(Vec::as_slice)));
+        Ok(reply)
+    }
+
+    /// Every matching key once, by scans, which stall no server. A cut-over meanwhile makes it start again.
+    async fn collect_keys(&self, pattern: &[u8]) -> Result<HashSet<Vec<u8>>> {
+        const STARTS: usize = 20;
+        /// About what the set and the reply take for a key, beside its bytes.
+        const KEY_OVERHEAD: usize = 64;
+        let Overflow::Refuse(allowance) = &self.overflow else { unreachable!("every caller has an allowance") };
+        let (mut keys, mut cursor, mut starts, mut charge) = (HashSet::new(), 0, 1, allowance.charge());
+        loop {
+            match self.engine.scan(cursor, &[PAGE[0], PAGE[1], b"MATCH", pattern], self.pair()).await {
+                Err(Error::Refused(_)) if starts < STARTS => (cursor, starts) = (0, starts + 1),
+                Err(error) => return Err(error),
+                Ok(page) => {
+                    let new = page.keys.into_iter().map(|key| (2 * key.len() + KEY_OVERHEAD, keys.insert(key)));
+                    if !charge.add(new.filter_map(|(bytes, is_new)| is_new.then_some(bytes)).sum()) {
+                        return Err(Error::Refused(
+                            "so many keys pass the proxy's limit on memory; use SCAN".to_owned(),
+                        ));
+                    } else if page.cursor == 0 {
+                        return Ok(keys);
+                    }
+                    cursor = page.cursor;
+                }
+            }
+        }
+    }
+
+    async fn keys(&self, pattern: &[u8]) -> Result<Vec<u8>> {
+        let (keys, mut reply) = (self.collect_keys(pattern).await?, Vec::new());
+        write::array(&mut reply, keys.len());
+        keys.iter().for_each(|key| write::bulk(&mut reply, key));
+        Ok(reply)
+    }
+
+    /// The servers' own counts will do, unless some of their keys are copies or another pair's.
+    async fn count_keys(&self, view: &View) -> Result<u64> {
+        let deployment = &view.deployment;
+        let is_as_at_first = deployment.shards.iter().all(|member| member.received == 0) && deployment.heirs.is_empty();
+        let shards = match self.pair() {
+            _ if (0..deployment.shards.len()).any(|shard| view.may_hold_copies(shard)) => None,
+            Some(pair) => {
+                deployment.origin.names().get(pair).filter(|_| is_as_at_first).map(|name| vec![name.as_str().into()])
+            }
+            None => Some(view.owners()),
+        };
+        let Some(shards) = shards else {
+            let (mut count, mut cursor) = (0, 0);
+            loop {
+                match self.engine.scan(cursor, &PAGE, self.pair()).await {
+                    Err(Error::Refused(_)) if cursor != 0 => (count, cursor) = (0, 0),
+                    Err(error) => return Err(error),
+                    Ok(page) if page.cursor == 0 => return Ok(count + page.keys.len() as u64),
+                    Ok(page) => (count, cursor) = (count + page.keys.len() as u64, page.cursor),
+                }
+            }
+        };
+        let mut counts = Commands::default();
+        counts
+            .add_packed(write::MULTI)
+            .add(&[b"DBSIZE"])
+            .add(&[b"EXISTS", RECORD_KEY.as_bytes()])
+            .add_packed(write::EXEC);
+        let replies = self.on_each(shards, &counts.bytes, counts.count, Protocol::Resp2, Duration::ZERO).await?;
+        replies.iter().map(|reply| parse::<(u64, u64)>(reply).map(|(keys, ours)| keys - ours)).sum()
+    }
+
+    async fn random_key(&self, view: &View) -> Result<Bytes> {
+        const TRIES: usize = 8;
+        let mut shards = view.owners();
+        fastrand::shuffle(&mut shards);
+        for name in shards.into_iter().flat_map(|name| std::iter::repeat_n(name, TRIES)) {
+            let (shard, target) = (view.deployment.position(&name).expect("it is an owner"), Target::Server(name));
+            let key: Option<Vec<u8>> =
+                parse(&self.engine.run(&target, Protocol::Resp2, &Commands::of(&[b"RANDOMKEY"])).await?[0])?;
+            if let Some(key) = key.filter(|key| {
+                view.shows(shard, key) && self.pair().is_none_or(|pair| view.is_of_pair(shard, key, pair))
+            }) {
+                return Ok(bulk(&key).into());
+            }
+        }
+        Ok(Bytes::from_static(self.null()))
+    }
+
+    /// The writes went over shared connections. A message that nobody hears ties a dedicated one to all of them.
+    async fn wait(&self, command: Command<'_>) -> Result<Bytes> {
+        let view = self.engine.first_view().await?;
+        let mut shards = self.session.used_shards();
+        shards.retain(|name| view.deployment.position(name).is_some());
+        let mut commands = Commands::of(&[b"PUBLISH", RECORD_KEY.as_bytes(), b""]);
+        commands.add_packed(command.bytes);
+        let blocks_for = blocking::timeout(command).unwrap_or(Duration::from_secs(1));
+        let shards = if shards.is_empty() { view.owners() } else { shards };
+        let replies = self.on_each(shards, &commands.bytes, commands.count, self.protocol(), blocks_for).await?;
+        let counts = replies.iter().map(|reply| parse::<Vec<u64>>(reply)).collect::<Result<Vec<_>>>()?;
+        let least = |at: usize| integer(counts.iter().filter_map(|counts| counts.get(at)).min().copied().unwrap_or(0));
+        Ok(if command.has(0, "WAIT") { least(0) } else { [b"*2\r\n".to_vec(), least(0), least(1)].concat() }.into())
+    }
+}

@@ -1,0 +1,88 @@
+//! What the proxy does not do, and the alternative that it names.
+
+use crate::native::commands::{Class, Keys};
+use crate::native::engine::{Call, Home};
+use crate::native::resp::{Command, write};
+use crate::native::{Error, Result};
+use bytes::Bytes;
+
+/// Client libraries take `ERR` for an ordinary error, and some take an unknown code for a broken connection.
+pub(super) fn frame(error: &Error) -> Bytes {
+    match error {
+        Error::Refused(cause) => write::error(&format!("ERR {cause}")).into(),
+        other => other.to_frame(),
+    }
+}
+
+/// An error with one of Redis's own codes.
+pub(super) fn coded(code: &str, text: &str) -> Error {
+    Error::Redis(redis::make_extension_error(code.to_owned(), Some(text.to_owned())))
+}
+
+pub(super) fn read_only() -> Error {
+    coded(
+        "READONLY",
+        "You can't write against a read only replica; send writes to the proxy's main port, or with its full token",
+    )
+}
+
+pub(super) fn several_ids() -> Error {
+    Error::Refused(
+        "the keys are of more than one id, which growth could put on different shards; use keys of one id, or send a command \
+         for each"
+            .to_owned(),
+    )
+}
+
+pub(super) fn wrong_arguments(command: Command<'_>) -> Error {
+    Error::Refused(format!("wrong number of arguments for '{}' command", command.word(0).to_lowercase()))
+}
+
+/// Refuses the forms of a command that reach keys which it does not name, or another database.
+#[inline]
+pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
+    let command = call.command;
+    // Nearly every command is done with here.
+    if call.spec.keys == Keys::FIRST
+        && !matches!(command.argument(0), [b'm' | b'M', b'o' | b'O', ..] | [b's' | b'S', b'o' | b'O', ..])
+    {
+        return Ok(());
+    }
+    let follows = |word: &'static str| {
+        (2..command.len()).filter(move |&at| command.has(at, word)).map(|at| command.argument(at + 1))
+    };
+    let is_script =
+        matches!(call.spec.keys, Keys::Counted { at: 2, has_destination: false }) && call.spec.class != Class::Blocking;
+    let cause =
+        if command.has(0, "MOVE") || command.has(0, "COPY") && (3..command.len()).any(|at| command.has(at, "DB")) {
+            "a deployment has one database; use another key name"
+        } else if *home != Home::Unsaid {
+            return Ok(());
+        } else if is_script && command.argument(2) == b"0" {
+            "a script with no keys has no shard to run on; declare a key, or send SHARDWISE ID <id> first"
+        } else if (command.has(0, "SORT") || command.has(0, "SORT_RO"))
+            && follows("BY").chain(follows("GET")).any(|pattern| pattern.contains(&b'*'))
+        {
+            "the patterns of SORT may name keys on other shards; send SHARDWISE ID <id> first if they are all of one id"
+        } else {
+            return Ok(());
+        };
+    Err(Error::Refused(cause.to_owned()))
+}
+
+/// For a command that the proxy knows and does not pass on.
+pub(super) fn unsupported(command: Command<'_>) -> Error {
+    let name = command.word(0);
+    let (what, alternative) = match name.as_str() {
+        "CLUSTER" | "ASKING" => return Error::Refused("This instance has cluster support disabled".to_owned()),
+        "FLUSHDB" | "FLUSHALL" => (name, "delete keys with SCAN and UNLINK, or flush each server directly"),
+        "SWAPDB" | "MIGRATE" => (name, "edit the topology and run `shardwise migrate`"),
+        "CLIENT" | "CONFIG" | "SCRIPT" | "FUNCTION" | "MEMORY" | "ACL" => {
+            (format!("{name} {}", command.word(1)), DIRECTLY)
+        }
+        _ => (name, DIRECTLY),
+    };
+    Error::Refused(format!("the shardwise proxy does not run {what}; {alternative}"))
+}
+
+const DIRECTLY: &str = "send it to a server directly, which `shardwise doctor` lists";
