@@ -79,7 +79,8 @@ pub(crate) fn with_input<Outcome>(length: usize, read: impl FnOnce(&[u8]) -> Out
     INPUT.with_borrow(|input| read(&input.0[..length]))
 }
 
+/// Lends the output.
 #[inline(always)]
-pub(crate) fn set_output(position: usize, value: u16) {
-    OUTPUT.with(|output| output[position].set(value));
+pub(crate) fn with_output<Outcome>(write: impl FnOnce(&[Cell<u16>; INPUT_UNITS]) -> Outcome) -> Outcome {
+    OUTPUT.with(write)
 }

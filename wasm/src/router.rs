@@ -1,6 +1,6 @@
 //! Validation and routing.
 
-use crate::exchange::{input_hash, set_output, with_input};
+use crate::exchange::{input_hash, with_input, with_output};
 use crate::to_json;
 use serde::Serialize;
 use shardwise::ids::IdLines;
@@ -58,8 +58,10 @@ pub unsafe fn route_input(topology: *const Topology, length: i32) -> i32 {
     let hash = input_hash(length);
     // SAFETY: the caller keeps it alive.
     let route = unsafe { &*topology }.route_hash(hash & (u32::MAX >> 1));
-    set_output(0, route.index as u16);
-    set_output(1, route.leaving.map_or(route.index, Shard::index) as u16);
+    with_output(|output| {
+        output[0].set(route.index as u16);
+        output[1].set(route.leaving.map_or(route.index, Shard::index) as u16);
+    });
     hash as i32
 }
 
@@ -78,13 +80,17 @@ impl LineRouter {
 
     /// Routes the ids that the chunk in the input completes, and gives the number of indices in the output.
     pub fn push(&mut self, topology: &CoreTopology, length: usize) -> Result<usize, String> {
-        let mut count = 0;
-        let visit = |_: &[u8], hash| {
-            let route = topology.0.route_hash(hash);
-            set_output(count, if route.leaving.is_some() { MOVING } else { route.index as u16 });
-            count += 1;
-        };
-        with_input(length, |chunk| self.0.push(chunk, visit)).map_err(|error| error.to_string())?;
-        Ok(count)
+        with_output(|output| {
+            with_input(length, |chunk| {
+                let mut count = 0;
+                let visit = |_: &[u8], hash| {
+                    let route = topology.0.route_hash(hash);
+                    output[count].set(if route.leaving.is_some() { MOVING } else { route.index as u16 });
+                    count += 1;
+                };
+                self.0.push(chunk, visit).map_err(|error| error.to_string())?;
+                Ok(count)
+            })
+        })
     }
 }
