@@ -1,6 +1,7 @@
 //! Real servers, and ways to look at them and run the binary against them.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod proxy;
 pub mod relay;
 pub mod tls;
 
