@@ -1,4 +1,4 @@
-// Deploys the Worker. Unless it follows a proxy, it gets a topology, but only one that the Redis servers agree with.
+// Deploys the Worker. Unless it follows a proxy, it gets the topology that the Redis servers follow.
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
