@@ -11,7 +11,7 @@ use std::hint::black_box;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-pub fn run() {
+pub fn against_crates() {
     for (ids, shards, kind) in [
         (Ids::Numbers, 2, Modulo),
         (Ids::Numbers, 1024, Slots),
@@ -29,6 +29,9 @@ pub fn run() {
     ] {
         Case::new(ids, shards, kind).against_crates();
     }
+}
+
+pub fn against_java() {
     for (ids, shards, kind, target) in [
         (Ids::Letters(10), 2, Modulo, 5.0),
         (Ids::Letters(10), 64, Slots, 5.0),
@@ -36,11 +39,13 @@ pub fn run() {
         (Ids::Letters(256), 2, Modulo, 10.0),
         (Ids::Uuids, 64, Slots, 10.0),
         (Ids::Numbers, 1024, Modulo, 5.0),
+        (Ids::Numbers, 64, Slots, 5.0),
         (Ids::Emails, 64, Modulo, 5.0),
         (Ids::Mixed, 1024, Slots, 5.0),
         (Ids::Chinese, 2, Modulo, 2.0),
         (Ids::Chinese, 1024, Slots, 2.0),
         (Ids::Emoji, 64, Modulo, 2.0),
+        (Ids::Emoji, 64, Slots, 2.0),
     ] {
         Case::new(ids, shards, kind).against_java(target);
     }
