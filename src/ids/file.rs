@@ -95,11 +95,15 @@ impl IdFile {
         match &mut self.state {
             State::Head(..) => Ok(()),
             State::ExactLines(lines) => Ok(lines.push(text, visit)?),
-            &mut State::Lines { ref mut lines, header_line } => Ok(lines.push_numbered(text, |line, id, hash| {
-                if line > header_line {
-                    screen.pass(line, id, hash, &mut visit);
-                }
-            })?),
+            &mut State::Lines { ref mut lines, header_line } => Ok(lines.push_numbered(
+                text,
+                #[inline(always)]
+                |line, id, hash| {
+                    if line > header_line {
+                        screen.pass(line, id, hash, &mut visit);
+                    }
+                },
+            )?),
             State::Csv(records, location) => records.push(text, &mut |row| read_row(row, location, screen, &mut visit)),
         }
     }

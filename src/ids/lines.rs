@@ -27,7 +27,11 @@ impl IdLines {
     /// Calls `visit` with the UTF-8 bytes and the hash of each id that this chunk completes.
     #[inline]
     pub fn push(&mut self, chunk: &[u8], mut visit: impl FnMut(&[u8], u32)) -> Result<(), LineError> {
-        self.push_numbered(chunk, |_, id, hash| visit(id, hash))
+        self.push_numbered(
+            chunk,
+            #[inline(always)]
+            |_, id, hash| visit(id, hash),
+        )
     }
 
     /// The same, with each id's line first.

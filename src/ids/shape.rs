@@ -14,6 +14,7 @@ const POINT: u8 = 16;
 const SPACE: u8 = 32;
 /// Punctuation that tools put around ids.
 const FRAME: u8 = 64;
+const BEYOND_ASCII: u8 = 128;
 
 static CLASSES: [u8; 256] = {
     let mut classes = [0; 256];
@@ -24,10 +25,11 @@ static CLASSES: [u8; 256] = {
             b'@' => AT_SIGN,
             b'.' | b'+' => POINT,
             ..=b' ' => SPACE,
-            b'"' | b'\'' | b'`' | b',' | b';' | b'|' | b'(' | b'[' | b']' | b'{' | b'}' | b'<' | b'>' => FRAME,
+            b'"' | b'\'' | b'`' | b'~' | b',' | b';' | b'|' | b'(' | b'[' | b']' | b'{' | b'}' | b'<' | b'>' => FRAME,
             // These begin the UTF-8 of curly quotes, box drawings, other spaces and the byte order mark.
-            0xC2 | 0xE2 | 0xE3 | 0xEF => FRAME | LETTER,
-            b'a'..=b'z' | b'A'..=b'Z' | 0x80.. => LETTER,
+            0xC2 | 0xE2 | 0xE3 | 0xEF => FRAME,
+            b'a'..=b'z' | b'A'..=b'Z' => LETTER,
+            0x80.. => BEYOND_ASCII,
             _ => JOINER,
         };
         byte += 1;
@@ -83,9 +85,9 @@ impl Shape {
         match self.0 {
             DIGIT => !is_rounded(text),
             classes if classes & (SPACE | FRAME) != 0 => false,
-            classes if classes & AT_SIGN != 0 => true,
+            classes if classes & (AT_SIGN | BEYOND_ASCII) != 0 => true,
             classes if classes & DIGIT != 0 => classes & POINT == 0,
-            classes => classes & LETTER != 0 && text.len() > "undefined".len(),
+            classes => classes & LETTER != 0 && !str::from_utf8(text).is_ok_and(is_null),
         }
     }
 }

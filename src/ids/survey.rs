@@ -5,6 +5,7 @@ use super::shape::{has_digit, is_decoration};
 use super::{BOM, FileError};
 
 pub(super) const SURVEYED_ROWS: usize = 100;
+const SURVEY_STEP_BYTES: usize = 1024;
 
 pub(super) struct SurveyedRow {
     pub line: u64,
@@ -62,21 +63,7 @@ impl Survey {
     }
 
     fn cut(head: &[u8], separator: u8) -> Result<Self, FileError> {
-        let mut rows = Vec::new();
-        let outcome = Records::new(separator).push(head, &mut |row| {
-            if rows.len() < SURVEYED_ROWS {
-                let cells: Vec<_> =
-                    (0..row.width()).map(|at| String::from_utf8_lossy(row.cell(at)).replace(BOM, "")).collect();
-                if !cells.iter().map(|cell| cell.trim()).all(|cell| cell.is_empty() || is_decoration(cell)) {
-                    rows.push(SurveyedRow { line: row.line, cells });
-                }
-            }
-            Ok(())
-        });
-        // Any other fault may come from this being the wrong separator. If it is the right one, reading meets it again.
-        if let Err(wide @ FileError::WideRow { .. }) = outcome {
-            return Err(wide);
-        }
+        let rows = first_rows(head, separator)?;
         let rows_as_wide = |row: &SurveyedRow| rows.iter().filter(|other| other.cells.len() == row.cells.len()).count();
         let (regular_rows, width) = rows.iter().map(|row| (rows_as_wide(row), row.cells.len())).max().unwrap_or((0, 1));
         let fit = if width > 1 && 2 * regular_rows >= rows.len() {
@@ -135,4 +122,26 @@ impl Survey {
     pub fn first_row(&self) -> Vec<String> {
         self.title_and_table().1.first().map(|row| row.cells.clone()).unwrap_or_default()
     }
+}
+
+fn first_rows(head: &[u8], separator: u8) -> Result<Vec<SurveyedRow>, FileError> {
+    let (mut records, mut rows) = (Records::new(separator), Vec::new());
+    for part in head.chunks(SURVEY_STEP_BYTES) {
+        let outcome = records.push(part, &mut |row| {
+            let cell = |column| String::from_utf8_lossy(row.cell(column)).replace(BOM, "");
+            let cells: Vec<_> = (0..row.width()).map(cell).collect();
+            if cells.iter().map(|cell| cell.trim()).any(|cell| !cell.is_empty() && !is_decoration(cell)) {
+                rows.push(SurveyedRow { line: row.line, cells });
+            }
+            Ok(())
+        });
+        match outcome {
+            Err(wide @ FileError::WideRow { .. }) => return Err(wide),
+            Ok(()) if rows.len() < SURVEYED_ROWS => {}
+            // Any other fault may come from the wrong separator. If it is the right one, reading meets the fault again.
+            _ => break,
+        }
+    }
+    rows.truncate(SURVEYED_ROWS);
+    Ok(rows)
 }

@@ -67,11 +67,15 @@ impl IdFormat {
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
             let length = input.read(&mut chunk).with_context(|| format!("cannot read {name}"))?;
-            let visit = |id: &[u8], hash| {
-                has_ids = true;
-                sink.add(id, hash);
+            let result = if length == 0 {
+                file.finish(|id, hash| add(sink, &mut has_ids, id, hash))
+            } else {
+                file.push(
+                    &chunk[..length],
+                    #[inline(always)]
+                    |id, hash| add(sink, &mut has_ids, id, hash),
+                )
             };
-            let result = if length == 0 { file.finish(visit) } else { file.push(&chunk[..length], visit) };
             sink.flush()?;
             result.map_err(|error| anyhow!("{name}: {}{}", printable(&error.to_string()), fix(&error)))?;
             if length == 0 {
@@ -117,6 +121,12 @@ impl IdFormat {
             Layout::LinesUnlessCsv
         }
     }
+}
+
+#[inline(always)]
+fn add(sink: &mut impl IdSink, has_ids: &mut bool, id: &[u8], hash: u32) {
+    *has_ids = true;
+    sink.add(id, hash);
 }
 
 pub fn print_warnings(warnings: &[String]) {
