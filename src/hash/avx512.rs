@@ -1,36 +1,8 @@
 //! Ids of any text. Masked loads take any length up to a block with no loop.
 
-use super::{POWERS, SEED, append, avx2, powers_of};
+use super::x86::UNPAD;
+use super::{POWERS, SEED, append, avx2};
 use std::arch::x86_64::*;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-/// The inverse of 131 in wrapping arithmetic.
-const INVERSE: u32 = 0xC948_4E2B;
-const _: () = assert!(INVERSE.wrapping_mul(SEED) == 1);
-
-/// A block that is not full ends in zeros. `UNPAD[n]` is the factor that takes `n` of them off its hash.
-static UNPAD: [u32; 65] = powers_of(INVERSE);
-
-/// One load and one branch, where a `LazyLock` would take two of each.
-#[inline(always)]
-pub(super) fn is_available() -> bool {
-    IS_AVAILABLE.load(Relaxed)
-}
-
-static IS_AVAILABLE: AtomicBool = AtomicBool::new(false);
-
-/// The narrower paths call this, so the next id takes this one. Asking for VBMI2 also leaves out the early processors
-/// whose clock slows down for AVX-512.
-#[inline]
-pub(super) fn detect() {
-    if is_x86_feature_detected!("avx512vbmi2")
-        && is_x86_feature_detected!("avx512vl")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("popcnt")
-    {
-        IS_AVAILABLE.store(true, Relaxed);
-    }
-}
 
 /// The factor of each of 16 lanes, where each stands for `units` units and the last `padding` units are zeros.
 const fn weights(units: usize, padding: usize) -> __m512i {

@@ -8,6 +8,13 @@ mod avx2;
 mod avx512;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(not(target_arch = "x86_64"))]
+use self::{portable_text as text, portable_utf8 as utf8};
+#[cfg(target_arch = "x86_64")]
+use x86::{text, utf8};
 
 const SEED: u32 = 131;
 const SIGN_OFF: u32 = 0x7FFF_FFFF;
@@ -33,23 +40,13 @@ const fn powers_of(base: u32) -> [u32; 65] {
 /// ```
 #[inline]
 pub fn hash(id: &str) -> u32 {
-    #[cfg(target_arch = "x86_64")]
-    if avx512::is_available() {
-        // SAFETY: the processor has the features that it needs.
-        return unsafe { avx512::text(id) } & SIGN_OFF;
-    }
-    narrow_text(id) & SIGN_OFF
+    text(id) & SIGN_OFF
 }
 
 /// Hashes an id given as bytes, or gives `None` if they are not UTF-8.
 #[inline(always)]
 pub fn hash_utf8(id: &[u8]) -> Option<u32> {
-    #[cfg(target_arch = "x86_64")]
-    if avx512::is_available() {
-        // SAFETY: the processor has the features that it needs.
-        return unsafe { avx512::utf8(id) }.map(|hash| hash & SIGN_OFF);
-    }
-    narrow_utf8(id).map(|hash| hash & SIGN_OFF)
+    utf8(id).map(|hash| hash & SIGN_OFF)
 }
 
 /// Hashes UTF-16 code units, lone surrogates included. This is the definition that the faster paths must equal.
@@ -63,20 +60,13 @@ fn append(hash: u32, units: usize, tail: u32) -> u32 {
     hash.wrapping_mul(POWERS[units]).wrapping_add(tail)
 }
 
-// Where AVX-512 may be chosen, inlining these two would crowd the caller's loop and slow that path down.
-#[cfg_attr(target_arch = "x86_64", inline(never))]
-#[cfg_attr(not(target_arch = "x86_64"), inline)]
-fn narrow_text(id: &str) -> u32 {
-    #[cfg(target_arch = "x86_64")]
-    avx512::detect();
+#[inline]
+fn portable_text(id: &str) -> u32 {
     ascii(id.as_bytes()).unwrap_or_else(|| unicode(id))
 }
 
-#[cfg_attr(target_arch = "x86_64", inline(never))]
-#[cfg_attr(not(target_arch = "x86_64"), inline(always))]
-fn narrow_utf8(id: &[u8]) -> Option<u32> {
-    #[cfg(target_arch = "x86_64")]
-    avx512::detect();
+#[inline(always)]
+fn portable_utf8(id: &[u8]) -> Option<u32> {
     match ascii(id) {
         None => str::from_utf8(id).ok().map(unicode),
         hash => hash,
@@ -88,11 +78,6 @@ fn narrow_utf8(id: &[u8]) -> Option<u32> {
 fn ascii(bytes: &[u8]) -> Option<u32> {
     if bytes.len() <= 16 {
         return words::short(bytes);
-    }
-    #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        return unsafe { avx2::long(bytes) };
     }
     #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
     return simd128::long(bytes);
@@ -107,33 +92,5 @@ fn unicode(id: &str) -> u32 {
     })
 }
 
-/// A processor's widest path hides the narrower ones from the public API.
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_narrower_ascii_paths_equal_the_definition() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for length in (1..200).flat_map(|length| [length; 20]) {
-            let portable = if length <= 16 { words::short } else { words::long };
-            for path in [portable, ascii] {
-                let mut bytes: Vec<u8> = (0..length).map(|_| rng.u8(..128)).collect();
-                let expected = hash_utf16(bytes.iter().map(|&byte| byte.into()));
-                assert_eq!(path(&bytes).map(|hash| hash & SIGN_OFF), Some(expected));
-                bytes[rng.usize(..length)] |= 0x80;
-                assert_eq!(path(&bytes), None);
-            }
-        }
-        assert_eq!(ascii(b""), Some(0));
-    }
-
-    #[test]
-    fn both_unicode_paths_equal_the_definition_for_every_character() {
-        let characters: Vec<char> = ('\0'..=char::MAX).collect();
-        for id in characters.chunks(13).map(String::from_iter) {
-            let expected = hash_utf16(id.encode_utf16());
-            assert_eq!((unicode(&id) & SIGN_OFF, hash(&id)), (expected, expected), "{id:?}");
-        }
-    }
-}
+mod tests;

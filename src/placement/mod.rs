@@ -140,7 +140,11 @@ impl Placement {
     pub fn index(&self, hash: u32) -> usize {
         let slot = self.slot(hash) as usize;
         // Under modulo the table maps each slot to itself.
-        if self.row_length == 1 { slot } else { self.owners[slot].into() }
+        if self.row_length == 1 {
+            return slot;
+        }
+        // SAFETY: a row is below `base` and a place in it below `row_length`, and the table has their product of slots.
+        usize::from(*unsafe { self.owners.get_unchecked(slot) })
     }
 
     /// The slot of a hash. Under `modulo` each shard is one slot.

@@ -67,7 +67,7 @@ impl Topology {
     pub fn route_hash(&self, hash: u32) -> Route<'_> {
         let index = self.placement.index(hash);
         let source = self.previous.as_ref().map(|previous| previous.shards[previous.placement.index(hash)]);
-        let leaving = source.filter(|&source| source != index).map(|source| &self.shards[source]);
+        let leaving = source.filter(|&source| source != index).and_then(|source| self.shards.get(source));
         Route { hash, index, shard: &self.shards[index], leaving }
     }
 
