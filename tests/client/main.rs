@@ -7,10 +7,13 @@ mod connecting;
 mod doctor;
 mod example;
 mod exec;
+mod following;
 mod guard;
 mod readme;
 mod reload;
 mod replicas;
+mod robustness;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;
 mod telemetry;

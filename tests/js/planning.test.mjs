@@ -121,11 +121,8 @@ test("the arithmetic adds up, and credentials come out of valid text only", () =
   assert.deepEqual([row, slot], [hash % base, row * length + Math.floor((mix * length) / 2 ** 32)]);
   assert.deepEqual(withoutCredentials(WITH_SECRETS).shards, [{ name: "a", primary: "rediss://localhost:7001/3" }]);
   assert.doesNotMatch(JSON.stringify(withoutCredentials(WITH_SECRETS)), /hidden/);
-  for (const primary of [
-    "localhost:7001,password=hidden",
-    "redis://localhost?password=hidden",
-    "redis://localhost#hidden",
-  ]) {
-    assert.throws(() => withoutCredentials({ shards: [{ name: "a", primary }] }), InvalidTopologyError);
-  }
+  const stripped = (primary) => JSON.stringify(withoutCredentials({ shards: [{ name: "a", primary }] }));
+  assert.doesNotMatch(stripped("localhost:7001,password=hidden"), /hidden/);
+  assert.doesNotMatch(stripped("redis://localhost?password=hidden"), /hidden/);
+  assert.throws(() => stripped("redis://localhost#hidden"), InvalidTopologyError);
 });
