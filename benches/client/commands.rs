@@ -1,8 +1,7 @@
-//! GETs through the client, through twemproxy, and on bare redis-rs connections with the same settings.
+//! GETs through the client, and on bare redis-rs connections with the same settings.
 
 use crate::compare::Row;
 use crate::support::{client, file_of, servers};
-use crate::twemproxy::Twemproxy;
 use shardwise::native::Client;
 use shardwise::native::redis::aio::MultiplexedConnection;
 use shardwise::native::redis::io::tcp::TcpSettings;
@@ -12,7 +11,7 @@ use std::time::{Duration, Instant};
 const USERS: usize = 2000;
 const ROUND: Duration = Duration::from_millis(300);
 
-/// A way to reach the data. `Direct` holds one connection to a proxy, or one to each shard.
+/// A way to reach the data. `Direct` holds one connection to each shard.
 #[derive(Clone)]
 enum Path {
     Shardwise(Client),
@@ -104,19 +103,14 @@ pub fn run() {
     let mut ours = Path::Shardwise(client(&file_of(&shards)));
     let bare = runtime.block_on(Path::direct(&shards.each_ref().map(|shard| shard.port())));
     for (size, size_name) in [(64, "64 B"), (16 * 1024, "16 KiB")] {
-        let proxy = Twemproxy::start(&shards, size);
-        let mut proxied = runtime.block_on(Path::direct(&[proxy.port]));
         let value = vec![b'v'; size];
-        for path in [&mut ours, &mut proxied] {
-            runtime.block_on(path.batch(users, |key| Cmd::set(key, &value[..])));
-        }
+        runtime.block_on(ours.batch(users, |key| Cmd::set(key, &value[..])));
         for (callers, depth, load) in [(1, 1, "1 caller"), (50, 1, "50 callers"), (8, 100, "8 callers, batches of 100")]
         {
             let row =
                 Row { feature: "GET", interface: "Rust", input: &format!("{size_name}, {load}"), unit: "commands/s" };
             let rate = |path: &Path| runtime.block_on(path.rate(users, callers, depth));
-            row.against("twemproxy", 2.0, || rate(&ours), || rate(&proxied));
-            row.against("bare redis-rs", 0.95, || rate(&ours), || rate(&bare));
+            row.against("bare redis-rs", if callers == 50 { 1.5 } else { 1.0 }, || rate(&ours), || rate(&bare));
         }
     }
 }

@@ -13,7 +13,7 @@ const WINDOW: usize = 1000;
 
 pub fn run() {
     let shards = servers::<2>();
-    let (cli, proxy) = (Cli::new(&file_of(&shards)), Twemproxy::start(&shards, 64));
+    let (cli, proxy) = (Cli::new(&file_of(&shards)), Twemproxy::start(&shards, 512));
     cli.run("exec 1 PING").succeeds();
     for count in [100_000, 1_000_000] {
         let (mut lines, mut packed, value) = (String::new(), vec![Vec::new(); count / WINDOW], "v".repeat(64));

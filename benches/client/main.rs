@@ -1,12 +1,14 @@
-//! The client and migration on real servers, beside their peers. Arguments choose among `commands`, `exec`, `migration`,
-//! `scale` and `soak`.
+//! The proxy, the client and migration on real servers, beside their peers. Arguments choose among `proxy`, `commands`,
+//! `exec`, `migration`, `load`, `scale` and `soak`.
 
+mod atomic_slots;
 mod commands;
 #[path = "../core/compare.rs"]
 mod compare;
+mod data;
 mod exec;
 mod migration;
-mod reshard;
+mod proxy;
 mod soak;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -15,25 +17,20 @@ mod twemproxy;
 use compare::is_selected;
 
 fn main() {
-    if is_selected("commands") {
-        commands::run();
-    }
-    if is_selected("exec") {
-        exec::run();
-    }
-    if is_selected("migration") {
-        migration::against_reshard();
-        migration::latency();
-    }
-    if is_selected("scale") {
-        migration::scale();
-    }
-    if is_selected("soak") {
-        soak::run();
-    }
+    let groups: [(&str, fn()); 8] = [
+        ("proxy", proxy::run),
+        ("commands", commands::run),
+        ("exec", exec::run),
+        ("migration", migration::against_atomic_slots),
+        ("load", migration::under_load),
+        ("load", migration::big_keys),
+        ("scale", migration::scale),
+        ("soak", soak::run),
+    ];
+    groups.iter().filter(|(name, _)| is_selected(name)).for_each(|(_, run)| run());
 }
 
-/// One thread, which leaves the other core to the servers and the proxy.
+/// One thread, which leaves the other core to the servers.
 fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }

@@ -1,86 +1,79 @@
 //! Growing from two shards to three with `shardwise migrate`, timed from its start to its exit.
 
 use crate::compare::Row;
-use crate::support::{Cli, client, file_of, servers};
-use crate::{megabytes, reshard, runtime};
+use crate::data::{Brand, Data, EXPIRING, HASHES, STRINGS};
+use crate::support::{Cli, Direct, client, file_of};
+use crate::{atomic_slots, megabytes, runtime};
 use shardwise::native::local::LocalServer;
-use shardwise::native::redis::{AsyncCommands, Cmd};
+use shardwise::native::redis;
 use std::time::{Duration, Instant};
 
-const MILLION: usize = 1_000_000;
-
-/// 64 bytes that do not compress.
-pub fn value(id: usize) -> Vec<u8> {
-    let mut value = vec![0; 64];
-    fastrand::Rng::with_seed(id as u64).fill(&mut value);
-    value
+pub struct Growth {
+    pub cli: Cli,
+    servers: [LocalServer; 3],
+    data: Data,
 }
 
-struct Growth {
-    cli: Cli,
-    _servers: [LocalServer; 3],
-}
-
-struct Run {
+pub struct Run {
     keys_per_second: f64,
     peak_megabytes: f64,
 }
 
 impl Growth {
-    fn new(keys: usize) -> Self {
-        let servers = servers();
-        let cli = Cli::new(&file_of(&servers[..2]));
+    /// Two shards that hold the data, and a file that lists three.
+    pub fn new(brand: Brand, data: Data) -> Self {
+        let servers = [(); 3].map(|()| brand.start(&[]));
         runtime().block_on(async {
-            let client = client(&cli.load("topology.json"));
-            for first in (0..keys).step_by(10_000) {
-                let writes =
-                    (first..first + 10_000).map(|id| (id.to_string(), Cmd::set(format!("k:{id}:v"), value(id))));
+            let client = client(&file_of(&servers[..2]));
+            client.write_batch([("0", redis::cmd("PING"))]).await;
+            for first in (0..data.keys).step_by(10_000) {
+                let writes = (first..first + 10_000).map(|id| (id.to_string(), (data.write)(id)));
                 assert!(client.write_batch(writes).await.iter().all(Result::is_ok));
             }
         });
-        cli.save("new.json", &file_of(&servers));
-        cli.run("plan --to new.json --rebalance --out moving.json").succeeds();
-        Self { cli, _servers: servers }
+        Self { cli: Cli::new(&file_of(&servers)), servers, data }
     }
 
-    fn migrate(&self) -> Run {
+    pub fn migrate(&self) -> Run {
         let (started, events) = (Instant::now(), self.cli.path("events"));
-        let mut command = self.cli.command("-t moving.json migrate --yes --json");
+        let mut command = self.cli.command("migrate --yes --json");
         let mut migrator = command.stdout(std::fs::File::create(&events).unwrap()).spawn().unwrap();
         let mut peak_megabytes = 0.0;
         while migrator.try_wait().unwrap().is_none() {
             peak_megabytes = megabytes(migrator.id(), "VmHWM").unwrap_or(peak_megabytes);
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(4));
         }
         let seconds = started.elapsed().as_secs_f64();
-        let last: serde_json::Value =
-            serde_json::from_str(std::fs::read_to_string(events).unwrap().lines().last().unwrap()).unwrap();
-        assert_eq!(last["event"], "done");
+        let events = std::fs::read_to_string(events).unwrap();
+        let last: serde_json::Value = serde_json::from_str(events.lines().last().unwrap()).unwrap();
+        assert_eq!(last["event"], "done", "{:?}", migrator.wait_with_output());
         Run { keys_per_second: last["moved"].as_f64().unwrap() / seconds, peak_megabytes }
     }
 
-    /// The 99th percentile, in milliseconds, of writes to random ids while the migration runs. They are due at a steady
-    /// rate and timed from when they were due, so a stall counts against every write that it delays.
-    fn p99_during_migration(&self, keys: usize) -> f64 {
-        const CALLERS: usize = 10;
-        const INTERVAL: Duration = Duration::from_millis(5);
-        let runtime = runtime();
-        let client = &client(&self.cli.load("moving.json"));
-        let mut latencies = std::thread::scope(|scope| {
-            let migrator = &scope.spawn(|| self.migrate());
-            let callers = (0..CALLERS).map(|_| async move {
-                let (mut latencies, mut ticks) = (Vec::new(), tokio::time::interval(INTERVAL));
+    /// Migrates under writes to random ids, and gives their latencies in order. They are due at a steady rate and timed
+    /// from when they were due, so a stall counts against every write that it delays.
+    fn migrate_under_load(&self, writes_per_millisecond: usize) -> (Run, Vec<Duration>) {
+        let (runtime, client) = (runtime(), client(&file_of(&self.servers[..2])));
+        let write = |id: usize| (id.to_string(), (self.data.write)(id));
+        runtime.block_on(client.write_batch((0..10).map(write)));
+        std::thread::scope(|scope| {
+            let migrator = scope.spawn(|| self.migrate());
+            let mut latencies = runtime.block_on(async {
+                let (mut batches, mut ticks) = (Vec::new(), tokio::time::interval(Duration::from_millis(1)));
                 while !migrator.is_finished() {
-                    let (due, id) = (ticks.tick().await, fastrand::usize(..keys));
-                    let () = client.write(&id.to_string()).set(format!("k:{id}:v"), value(id)).await.unwrap();
-                    latencies.push(due.elapsed());
+                    let due = ticks.tick().await;
+                    let batch = client
+                        .write_batch((0..writes_per_millisecond).map(|_| write(fastrand::usize(..self.data.keys))));
+                    batches.push(tokio::spawn(async move {
+                        assert!(batch.await.iter().all(Result::is_ok));
+                        due.elapsed()
+                    }));
                 }
-                latencies
+                futures_util::future::try_join_all(batches).await.unwrap()
             });
-            runtime.block_on(futures_util::future::join_all(callers)).concat()
-        });
-        latencies.sort();
-        latencies[latencies.len() * 99 / 100].as_secs_f64() * 1000.0
+            latencies.sort();
+            (migrator.join().unwrap(), latencies)
+        })
     }
 }
 
@@ -88,20 +81,66 @@ fn row<'text>(input: &'text str, unit: &'text str) -> Row<'text> {
     Row { feature: "migrate", interface: "CLI", input, unit }
 }
 
-pub fn against_reshard() {
-    let ours = || Growth::new(MILLION).migrate().keys_per_second;
-    row("1 million keys, 2 to 3 shards", "keys/s")
-        .against("redis-cli --cluster reshard", 5.0, ours, || reshard::rate(MILLION));
+pub fn against_atomic_slots() {
+    let cases = [
+        (Brand::Redis, STRINGS, 1.0),
+        (Brand::Valkey, STRINGS, 0.7),
+        (Brand::Redis, EXPIRING, 1.0),
+        (Brand::Redis, HASHES, 1.0),
+    ];
+    for (brand, data, target) in cases {
+        let ours = || Growth::new(brand, data).migrate().keys_per_second;
+        row(&format!("{}, {}", data.name, brand.name()), "keys/s").against(
+            "atomic slot migration",
+            target,
+            ours,
+            || atomic_slots::rate(brand, data),
+        );
+    }
 }
 
-pub fn latency() {
-    row("1 million keys, p99 of 2,000 writes/s", "ms")
-        .within(10.0, || Growth::new(MILLION).p99_during_migration(MILLION));
+/// All figures are from one run.
+pub fn under_load() {
+    let (run, latencies) = Growth::new(Brand::Redis, STRINGS).migrate_under_load(50);
+    let milliseconds = |percent: usize| latencies[(latencies.len() - 1) * percent / 100].as_secs_f64() * 1000.0;
+    row("1M strings, under 50K writes/s", "keys/s").once(run.keys_per_second, None);
+    row("the same run: the writes' p99", "ms").once(milliseconds(99), None);
+    row("the same run: the slowest write, hold included", "ms").once(milliseconds(100), Some(50.0));
+}
+
+/// The longest that any command of the migration keeps a server busy, by its slow log.
+pub fn big_keys() {
+    let growth = Growth::new(Brand::Redis, Data { keys: 0, ..STRINGS });
+    let (source, leaves) = (&growth.servers[0], |id: &String| shardwise::hash(id).is_multiple_of(2));
+    let fills = [
+        "for n = 1, 1e6 do redis.call('SADD', KEYS[1], 'member' .. n) end",
+        "for n = 1, 1e6 do redis.call('HSET', KEYS[1], n, n) end",
+        "for n = 1, 1e6 do redis.call('ZADD', KEYS[1], n, n) end",
+        "for n = 1, 1e6 do redis.call('RPUSH', KEYS[1], n) end",
+        "for n = 1, 100 do redis.call('APPEND', KEYS[1], string.rep('x', 1e6)) end",
+    ];
+    // Shard a retires, so all of its keys move.
+    let mut file = file_of(&growth.servers);
+    file["shards"].as_array_mut().unwrap().remove(0);
+    growth.cli.save("topology.json", &file);
+    for (fill, id) in fills.iter().zip((0..).map(|id: u32| id.to_string()).filter(leaves)) {
+        source.try_run::<()>(("EVAL", fill, 1, format!("k:{id}:big"))).unwrap();
+    }
+    growth.servers.iter().for_each(|server| {
+        ["CONFIG SET slowlog-log-slower-than 500 slowlog-max-len 100000", "SLOWLOG RESET"]
+            .iter()
+            .for_each(|line| server.exec(line))
+    });
+    let run = growth.migrate();
+    let entries = growth.servers.iter().flat_map(|server| server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET -1"));
+    let longest = entries.map(|entry| redis::from_redis_value_ref::<f64>(&entry[2]).unwrap()).fold(0.0, f64::max);
+    row("4 keys of 1M elements and one of 100 MB: the longest command", "ms").once(longest / 1000.0, Some(20.0));
+    row("the same run: the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
 }
 
 /// One round, since filling the servers takes far longer than the move.
 pub fn scale() {
-    let run = Growth::new(10 * MILLION).migrate();
-    row("10 million keys, 2 to 3 shards", "keys/s").once(run.keys_per_second, None);
-    row("10 million keys, the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
+    let run = Growth::new(Brand::Redis, Data { keys: 10_000_000, ..STRINGS }).migrate();
+    row("10M strings of 64 B, Redis", "keys/s").once(run.keys_per_second, None);
+    row("the same run: the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
 }

@@ -6,13 +6,12 @@ use std::process::{Child, Command, Stdio};
 
 pub struct Twemproxy {
     pub port: u16,
-    process: Child,
+    pub process: Child,
     _folder: tempfile::TempDir,
 }
 
 impl Twemproxy {
-    /// Its buffers are sized for the values, as its documentation advises.
-    pub fn start(servers: &[LocalServer], value_bytes: usize) -> Self {
+    pub fn start(servers: &[LocalServer], buffer_bytes: usize) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port().unwrap());
         let list: String = servers.iter().map(|server| format!("    - {}:1\n", server.address())).collect();
         let pool = format!(
@@ -21,7 +20,7 @@ impl Twemproxy {
         let file = folder.path().join("nutcracker.yml");
         std::fs::write(&file, pool).unwrap();
         let mut command = Command::new("nutcracker");
-        let buffer_bytes = (value_bytes + 448).to_string();
+        let buffer_bytes = buffer_bytes.to_string();
         command.arg("-c").arg(file).args([
             "-m",
             &buffer_bytes,
