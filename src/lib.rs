@@ -17,6 +17,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `native` | `native::Client` for real Redis servers, and live migration |
+//! | `proxy` | `native::proxy`, which serves the shards to any Redis client |
 //! | `spring` | Import of the Java router's Spring configuration |
 //! | `csv` | Ids from a column of a CSV file |
 //! | `schema` | The JSON Schema of a topology file |
