@@ -55,9 +55,15 @@ pub struct Decoder {
     /// The bytes of an unfinished UTF-16 character.
     held: Vec<u8>,
     utf16_lines: u64,
+    allows_zeros: bool,
 }
 
 impl Decoder {
+    /// For text in which U+0000 may be meant. Only a file of a known type is then refused for it.
+    pub fn allowing_zeros() -> Self {
+        Self { allows_zeros: true, ..Self::default() }
+    }
+
     /// The text that this chunk completes.
     pub fn push<'chunk>(&mut self, chunk: &'chunk [u8]) -> Result<Cow<'chunk, [u8]>, TextError> {
         let room = START_BYTES - self.start.len();
@@ -68,8 +74,10 @@ impl Decoder {
             _ if self.held.is_empty() => Cow::Borrowed(chunk),
             _ => [&std::mem::take(&mut self.held), chunk].concat().into(),
         };
-        if text[..text.len().min(room)].contains(&0) {
-            return Err(file_type(&self.start).unwrap_or(TextError::ZeroBytes));
+        if text[..text.len().min(room)].contains(&0)
+            && let Some(error) = file_type(&self.start).or((!self.allows_zeros).then_some(TextError::ZeroBytes))
+        {
+            return Err(error);
         }
         Ok(text)
     }

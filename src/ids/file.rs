@@ -43,13 +43,14 @@ impl IdFile {
     /// Starts on a file.
     pub fn new(layout: Layout) -> Self {
         let keeps_all = layout == Layout::LinesWithWarnings;
+        let decoder = if layout == Layout::Lines { Decoder::allowing_zeros() } else { Decoder::default() };
         let state = match layout {
             Layout::Lines => State::ExactLines(IdLines::default()),
             Layout::LinesWithWarnings => State::Lines { lines: IdLines::default(), header_line: 0 },
             _ => State::Head(layout, Vec::new()),
         };
         let screen = Screen::new(Rules { header: None, dividers: LINE_DIVIDERS, keeps_all });
-        Self { decoder: Decoder::default(), state, screen }
+        Self { decoder, state, screen }
     }
 
     /// Calls `visit` with the UTF-8 bytes and the hash of each id that is known after this chunk.

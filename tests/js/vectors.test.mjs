@@ -17,7 +17,7 @@ async function routesFromCli(topology) {
   writeFileSync(file, JSON.stringify(topology));
   writeFileSync(idFile, ids.filter(hasNul).join("\n"));
   const route = async (...args) => jsonLines(await run(CLI, ["--topology", file, "--json", "route", ...args]));
-  const [fromFile, fromArguments] = [await route("--ids", idFile), await route("--", ...ids.filter((id) => !hasNul(id)))];
+  const [fromFile, fromArguments] = [await route("--lines", "--ids", idFile), await route("--", ...ids.filter((id) => !hasNul(id)))];
   return ids.map((id) => (hasNul(id) ? fromFile : fromArguments).shift());
 }
 

@@ -164,3 +164,9 @@ fn the_limit_on_cells_is_exact_and_named() {
         assert!(message.starts_with("line 1: the row has more than the limit of 16384 cells"), "{message}");
     }
 }
+
+#[test]
+fn only_exact_lines_may_hold_a_zero_byte() {
+    assert_eq!(read("a\0b\n\0\n", Layout::Lines).unwrap().ids, ["a\0b", "\0"]);
+    assert!(matches!(read("a\0b\n\0\n", Layout::LinesUnlessCsv), Err(FileError::Text(_))));
+}
