@@ -193,7 +193,11 @@ impl Engine {
         let mut old: HashMap<_, _> = knowledge.shards.drain(..).map(|nodes| (nodes.name.clone(), nodes)).collect();
         for shard in shards {
             let kept = old.get(shard.name()).filter(|nodes| nodes.adapt(&shard)).cloned();
-            old.remove(shard.name()).filter(|_| kept.is_none()).inspect(|nodes| nodes.retire());
+            if let Some(replaced) = old.remove(shard.name()).filter(|_| kept.is_none()) {
+                // Its last word may be that commands must wait, and then none would ever open a link to its successor.
+                knowledge.sightings.remove(shard.name());
+                replaced.retire();
+            }
             knowledge.shards.push(kept.unwrap_or_else(|| ShardNodes::new(self, shard)));
         }
         old.values().for_each(|nodes| nodes.retire());
@@ -282,7 +286,11 @@ impl Engine {
         let mut knowledge = self.knowledge.lock();
         let is_ours = record.shard() == name
             && knowledge.deployment.as_ref().is_some_and(|known| known.is_same_deployment(&record.deployment));
-        is_ours && (record.version_1.is_some() || self.learn(&mut knowledge, &record.deployment).is_ok())
+        let is_known =
+            is_ours && (record.version_1.is_some() || self.learn(&mut knowledge, &record.deployment).is_ok());
+        // It may still follow a primary that has been retired.
+        let member = knowledge.deployment.as_ref().and_then(|known| known.member(name));
+        is_known && member.is_none_or(|member| record.own.term >= member.term)
     }
 
     pub(super) fn trusts(&self, record: &Record, run: &str, name: &str) -> bool {
