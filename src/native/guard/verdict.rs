@@ -180,7 +180,11 @@ impl Judge<'_> {
         let lacks_ids = record.own.received < member.received;
         let loss = match &record.own.loss {
             _ if record.version_1.is_none() && record.deployment.founded != deployment.founded => Some(Loss::Emptied),
-            Some(Loss::Restored { .. }) => record.own.loss.clone(),
+            // The backup may have been taken while the shard was marked, and before it gained more ids.
+            Some(Loss::Restored { had, lacks_ids: lacked }) => {
+                let had = if *lacked || !lacks_ids { had.clone() } else { record.holdings() };
+                Some(Loss::Restored { had, lacks_ids: lacks_ids || *lacked })
+            }
             _ if lacks_ids || record.epoch() < member.trimmed => {
                 Some(Loss::Restored { had: record.holdings(), lacks_ids })
             }
@@ -298,7 +302,8 @@ pub(crate) fn first_use(survey: &Survey, listing: &Listing) -> Result<Layout> {
     if layout.deployment != deployment_id(&layout.shards) && !layout.rules.disposable {
         return Err(Error::Placement(format!(
             "every server in the file is empty, but the file is of deployment {}, which began on other servers; correct \
-             the addresses, or run `shardwise adopt` to start again with no data",
+             the addresses, or list the present primary as a replica if it is to hand over, or run `shardwise adopt` to \
+             start again with no data",
             layout.deployment
         )));
     }
