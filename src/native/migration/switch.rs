@@ -16,10 +16,12 @@ use crate::native::guard::survey::{Seen, Survey};
 use crate::native::net::{Connection, dial};
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long the Sentinels get to promote a replica.
 const SENTINEL_WAIT: Duration = Duration::from_secs(10);
+/// By default a primary waits five seconds for more replicas before it begins to send its data.
+const COPY_START_WAIT: Duration = Duration::from_secs(20);
 
 pub(super) struct Switch {
     /// The shard's position in the site.
@@ -79,15 +81,24 @@ pub(super) async fn plan_all(
             "there is no shard {name:?} with Sentinels; to change any other primary, edit its address in the file"
         );
         planned.push(match index {
-            Some(index) => require_holdable(site, index, options).await.map(|()| Switch {
-                index,
-                listed: site.shard(index).clone(),
-                kind: Kind::BySentinels,
-            }),
+            Some(index) => plan_failover(site, index, options).await,
             None => Err(Error::Refused(cause)),
         });
     }
     planned
+}
+
+async fn plan_failover(site: &Site<'_>, index: usize, options: &Options) -> Result<Switch> {
+    let shard = site.shard(index);
+    require_holdable(site, index, options).await?;
+    let (primary, mut has_replica) = (&site.primary(index)?.seen.info, false);
+    for address in site.network.replica_addresses(shard).await? {
+        let ask = async { site.network.connect_admin(shard, &address).await?.info("replication").await };
+        has_replica |= ask.await.is_ok_and(|replica| replica.follows(primary));
+    }
+    let cause =
+        format!("shard {} has no replica that could take over; `shardwise doctor` shows their state", shard.name());
+    has_replica.then(|| Switch { index, listed: shard.clone(), kind: Kind::BySentinels }).ok_or(Error::Refused(cause))
 }
 
 async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Options) -> Result<Switch> {
@@ -112,8 +123,17 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
                 true if new.info.text("master_replid") == old.seen.info.text("master_replid") => {
                     Kind::Planned { is_following: true }
                 }
-                true => return refuse("it follows another primary, or has not finished copying this one"),
+                true => {
+                    return refuse(
+                        "it follows another primary, or has not finished copying this one; wait until `shardwise doctor` shows it as a replica in step",
+                    );
+                }
                 false if new.info.databases().is_empty() || was_interrupted => Kind::Planned { is_following: false },
+                false if record.is_some_and(|record| record.own.term < old.record.own.term) => {
+                    return refuse(
+                        "it has been retired, and its data is old; run REPLICAOF on it with the primary's address first",
+                    );
+                }
                 false if record.is_some() => {
                     return refuse(
                         "it has been promoted by hand, so both are primaries; to retire the old one, run `shardwise adopt`",
@@ -191,7 +211,7 @@ impl Switch {
                 let switch = async |server: &Server| {
                     if !is_following {
                         follow(&new, old, Some(old_address)).await?;
-                        await_first_copy(&server.reader, &new, options).await?;
+                        await_first_copy(&new, options).await?;
                     }
                     self.switch_over(site, server, &new, options).await
                 };
@@ -251,7 +271,9 @@ impl Switch {
             old.write_record(&site.deployment, transaction(), resume).await?;
             lease.give_up().await?;
             follow(new, &old.shard, Some(&old.address)).await?;
-            return promoted.and(Err(Error::Unavailable("the hold lapsed before the switch".to_owned())));
+            return promoted.and(Err(Error::Unavailable(
+                "the hold lapsed before the switch; run `shardwise migrate` again".to_owned(),
+            )));
         }
         let run = new.info("server").await?.text("run_id").to_owned();
         let own = Own { run, term: deployment.shards[self.index].term, ..old.own() };
@@ -304,26 +326,31 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
         Err(error) => {
             old.write_record(&site.deployment, transaction(), resume).await?;
             lease.give_up().await?;
-            Err(Error::Refused(error.to_string()))
+            Err(Error::Refused(format!(
+                "{error}; the old primary serves again, and `shardwise doctor` shows the replicas"
+            )))
         }
     }
 }
 
-async fn await_first_copy(primary: &Connection, replica: &Connection, options: &Options) -> Result<()> {
-    loop {
-        match replicate(primary, std::slice::from_ref(replica), options.replica_wait.min(Duration::from_secs(20))).await
-        {
-            Err(_) if replica.info("replication").await?.number("master_sync_in_progress") == 1 => {}
-            Err(_) => {
-                replica.query::<()>(redis::cmd("REPLICAOF").arg("NO").arg("ONE")).await?;
-                return Err(Error::Refused(format!(
-                    "the new server of {} cannot copy the old one; see its log, or give the shard a new name, and its keys are moved",
-                    replica.server
-                )));
-            }
-            Ok(()) => return Ok(()),
+/// Offsets cannot be compared until then, since a primary takes a new replication id when its first replica comes.
+async fn await_first_copy(replica: &Connection, options: &Options) -> Result<()> {
+    let mut copying_at = Instant::now();
+    while copying_at.elapsed() < options.replica_wait.min(COPY_START_WAIT) {
+        let info = replica.info("replication").await?;
+        if info.text("master_link_status") == "up" {
+            return Ok(());
+        } else if info.number("master_sync_in_progress") == 1 {
+            copying_at = Instant::now();
         }
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
+    replica.query::<()>(redis::cmd("REPLICAOF").arg("NO").arg("ONE")).await?;
+    replica.replies(redis::pipe().cmd("CONFIG").arg("REWRITE")).await?;
+    Err(Error::Refused(format!(
+        "the new server of {} cannot copy the old one; see its log, or give the shard a new name, and its keys are moved",
+        replica.server
+    )))
 }
 
 /// Makes a server the replica of another, or of none, and has it stay so after a restart if it has a file to note that in.
