@@ -30,6 +30,7 @@ Examples:
   shardwise proxy                         serve ./topology.json to any Redis client, on 127.0.0.1:6380
   shardwise migrate                       make the servers match the file, with callers running
   shardwise doctor                        hold the servers against the file
+  shardwise top                           watch the load on each shard
   shardwise route user1                   show the shard of an id
   shardwise exec user1 SET cart:user1 3   run a command on that shard";
 
@@ -72,10 +73,31 @@ fn print(text: &[u8]) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The last line of a command that fails under `--json`.
+fn print_json_error(message: &str, kind: &str) {
+    _ = context::print_json(&serde_json::json!({ "event": "error", "error": message, "kind": kind }));
+}
+
+fn kind(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref::<shardwise::native::Error>() {
+        Some(error) => error.code(),
+        None if error.is::<shardwise::InvalidTopology>() => "CONFIG",
+        None => "FAILED",
+    }
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+        if wants_json && error.use_stderr() {
+            print_json_error(error.to_string().trim_start_matches("error: ").trim_end(), "USAGE");
+        }
+        error.exit()
+    });
+    let is_json = cli.context.json;
     let is_listing = match &cli.command {
         Command::Offline(command) => !matches!(command, offline::Command::Check),
+        Command::Live(live::Command::Top(_)) => true,
         command => !matches!(command, Command::Live(_)),
     };
     run(cli).unwrap_or_else(|error| {
@@ -86,6 +108,9 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");
+        if is_json {
+            print_json_error(&format!("{error:#}"), kind(&error));
+        }
         ExitCode::FAILURE
     })
 }

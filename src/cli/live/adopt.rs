@@ -5,9 +5,9 @@ use super::confirm;
 use crate::context::{Context, print_json, print_line, save_topology};
 use anyhow::{Result, bail};
 use serde_json::json;
-use shardwise::native::Listing;
 use shardwise::native::admin::Adoption;
 use shardwise::native::migration::{Migration, Options};
+use shardwise::native::{Error, Listing};
 use shardwise::topology::TopologyFile;
 use std::process::ExitCode;
 
@@ -48,7 +48,7 @@ impl Args {
             eprint!("{}", strays_text(&census));
         }
         if let Some(objection) = adoption.objection().filter(|_| !self.force) {
-            bail!("{objection}\n(--force adopts it all the same)");
+            bail!(Error::Refused(format!("{objection}\n(--force adopts it all the same)")));
         }
         adoption
             .losses()

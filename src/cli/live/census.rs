@@ -30,6 +30,18 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
         let rows = census.biggest.iter().map(|key| vec![key.key.clone(), key.shard.clone(), bytes(key.bytes)]);
         print_table(&["BIGGEST KEYS", "SHARD", "MEMORY"], rows)?;
     }
+    if !census.heaviest.is_empty() {
+        print_line("")?;
+        let rows = census
+            .heaviest
+            .iter()
+            .map(|id| vec![id.id.clone(), id.shard.clone(), id.keys.to_string(), bytes(id.bytes)]);
+        print_table(&["HEAVIEST IDS", "SHARD", "KEYS", "MEMORY"], rows)?;
+        if census.heaviest_shortfall_bytes > 0 {
+            let shortfall = bytes(census.heaviest_shortfall_bytes);
+            print_line(format_args!("With so many ids, each figure may be short by up to {shortfall}."))?;
+        }
+    }
     let verdict = if census.unmatched.is_empty() && census.misplaced.is_empty() {
         "\nEvery key is where it belongs."
     } else {

@@ -6,9 +6,13 @@ mod demo;
 mod doctor;
 mod events;
 mod exec;
+mod http;
+mod keys;
 mod migrate;
 mod proxy;
+mod repair;
 mod signals;
+mod top;
 mod worker;
 
 use crate::context::{Context, print_line};
@@ -22,6 +26,9 @@ pub enum Command {
     Migrate(migrate::Args),
     Exec(exec::Args),
     Doctor(doctor::Args),
+    Top(top::Args),
+    Keys(keys::Args),
+    Repair(repair::Args),
     Adopt(adopt::Args),
     /// Print the topology that the servers follow, without credentials
     ///
@@ -39,6 +46,9 @@ impl Command {
                 Self::Proxy(args) => args.run(context).await,
                 Self::Exec(args) => args.run(context).await,
                 Self::Doctor(args) => args.run(context).await,
+                Self::Top(args) => args.run(context).await,
+                Self::Keys(args) => args.run(context).await,
+                Self::Repair(args) => args.run(context).await,
                 Self::Adopt(args) => args.run(context).await,
                 Self::Migrate(args) => args.run(context).await,
                 Self::Export => export(context).await,
@@ -78,7 +88,7 @@ fn confirm(question: &str, yes: bool) -> Result<()> {
         eprintln!();
     }
     if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-        bail!("nothing was changed; answer yes, or pass --yes");
+        bail!(shardwise::native::Error::Refused("nothing was changed; answer yes, or pass --yes".to_owned()));
     }
     Ok(())
 }

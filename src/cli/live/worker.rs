@@ -5,9 +5,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shardwise::{Placement, Topology};
 use std::time::Duration;
-use ureq::tls::{Certificate, TlsConfig};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 struct Served {
@@ -76,25 +73,5 @@ pub async fn wait_for(url: &str, topology: &Topology) -> Result<()> {
 }
 
 fn fetch(url: &str) -> Result<Served> {
-    anyhow::ensure!(url.contains("://"), "start the URL with https:// or http://");
-    #[allow(deprecated, reason = "the provider that the Redis connections use, so that only one is built")]
-    let provider = rustls::crypto::ring::default_provider();
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider.into()).root_certs(roots.into()).build();
-    let config =
-        ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).http_status_as_error(false);
-    let agent: ureq::Agent = config.build().into();
-    let mut request = agent.get(format!("{}/v1/topology", url.trim_end_matches('/')));
-    if let Ok(token) = std::env::var("API_TOKEN") {
-        request = request.header("Authorization", format!("Bearer {token}"));
-    }
-    let mut response = request.call()?;
-    match response.status().as_u16() {
-        200 => Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)
-            .context("the reply is not a shardwise Worker's")?),
-        401 => bail!("it refuses the token in API_TOKEN, which is wrong or not set"),
-        404 => bail!("there is no /v1/topology; give the Worker's base URL"),
-        status => bail!("it answers with status {status}"),
-    }
+    super::http::get(url, "/v1/topology", "API_TOKEN", "Worker")
 }

@@ -7,7 +7,7 @@ use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
-use crate::native::guard::record::{Handover, Loss, Own, Record};
+use crate::native::guard::record::{Handover, Loss, Own, RECORD_KEY, Record};
 use crate::native::guard::survey::{Seen, Survey, Visit};
 use crate::native::guard::verdict::{self, Witnessed};
 use crate::native::guard::{self, Listing, reach};
@@ -58,7 +58,7 @@ impl Adoption {
             };
             if let Some((twin, ..)) = primaries.iter().find(is_twin) {
                 return Err(Error::Refused(format!(
-                    "shards {} and {} are one server and database",
+                    "shards {} and {} are one server and database; correct an address in the file",
                     twin.name(),
                     shard.name()
                 )));
@@ -152,10 +152,10 @@ impl Adoption {
         if let Some(live) = &self.live {
             let is_dated =
                 guard::is_out_of_date(live, &self.listing) && (!is_cache || self.listing.file().epoch.is_some());
-            if is_dated && self.adopted.edited != live.edited {
+            if is_dated && (self.adopted.edited != live.edited || has_new_primary(&self.adopted, live)) {
                 return Some(guard::remedy(live, &self.listing));
             } else if live.migration.is_some() && self.adopted.migration.is_none() {
-                return Some("a migration is under way; finish it with `shardwise migrate`, or undo it with `shardwise migrate --cancel`".to_owned());
+                return super::require_no_migration(live).err().map(|error| error.to_string());
             }
         }
         if is_cache {
@@ -205,9 +205,34 @@ impl Adoption {
             Ok(Seen { keys: Some(keys @ 1..), .. }) if !has_successor && !self.adopted.rules.disposable => {
                 Some(format!("{earlier}, is up and holds {keys} keys; `shardwise migrate` takes them to the new one"))
             }
+            Ok(old) if self.is_replaced_by_backup(visit.shard.name(), old) => Some(format!(
+                "{earlier}, is still serving, and the new one holds only a backup of it; to replace it with no write lost, \
+                 empty the new server and run `shardwise migrate`; to use the backup as a deployment of its own, delete \
+                 the key {RECORD_KEY} there and adopt again"
+            )),
+            Ok(_) if self.is_replaced_by_former(visit) => Some(format!(
+                "{earlier}, is still serving, and the new one has only what it held when it was retired; make that a \
+                 replica with REPLICAOF, and run `shardwise migrate`"
+            )),
             Ok(_) | Err(Error::Unavailable(_)) => None,
             Err(error) => Some(format!("{earlier}, cannot be told to refuse old clients, so stop them first: {error}")),
         }
+    }
+
+    fn is_replaced_by_former(&self, visit: &Visit) -> bool {
+        let is_former = |old: &Record, new: &Record| new.shard() == old.shard() && new.own.term < old.own.term;
+        visit.record().is_some_and(|old| self.records.iter().flatten().any(|new| is_former(old, new)))
+    }
+
+    /// Whether a shard's new server has its data from a process that is still running, and was never its replica.
+    fn is_replaced_by_backup(&self, name: &str, old: &Seen) -> bool {
+        self.primaries.iter().any(|(shard, new, _)| {
+            let is_from_old = new.found.record.as_ref().is_some_and(|record| record.own.run == old.run());
+            // Since Redis 7 a snapshot brings its primary's replication id along.
+            let was_replica = new.info.text("master_replid2") == old.info.text("master_replid")
+                && new.info.text("total_net_repl_input_bytes") != "0";
+            shard.name() == name && is_from_old && !was_replica
+        })
     }
 
     /// Earlier primaries that are up, and that adopting puts out of use. Their keys stay as they are.
@@ -308,6 +333,10 @@ impl Adoption {
     }
 }
 
+fn has_new_primary(layout: &Layout, live: &Layout) -> bool {
+    layout.shards.iter().any(|member| live.member(&member.name).is_some_and(|old| old.term != member.term))
+}
+
 pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement) -> bool {
     one.names().len() == other.names().len()
         && one.names().iter().all(|name| other.names().contains(name))
@@ -348,9 +377,9 @@ fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_
         match layout.position(shard.name()).map(|position| &mut layout.shards[position]) {
             Some(member) if member.place.is_same(&place) => member.place = place,
             Some(member) => {
-                let is_alias = record
-                    .zip(seen)
-                    .is_some_and(|(record, seen)| record.shard() == member.name && record.own.run == seen.run());
+                let is_alias = record.zip(seen).is_some_and(|(record, seen)| {
+                    record.shard() == member.name && record.own.run == seen.run() && record.own.term >= member.term
+                });
                 if is_alias || is_copy { member.place = place } else { member.succeed(place) }
             }
             None => {
@@ -377,10 +406,8 @@ fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_
     }
     let is_edited =
         !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
-    let has_new_primary =
-        layout.shards.iter().any(|member| live.member(&member.name).is_some_and(|old| old.term != member.term));
     let mut next = layout.next();
-    if is_edited || has_new_primary && !is_its_file {
+    if is_edited || has_new_primary(&layout, live) && !is_its_file {
         next.edited = next.epoch;
     }
     Ok(next)

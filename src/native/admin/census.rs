@@ -1,6 +1,7 @@
 //! What the servers hold, key by key, against what the topology says they should.
 
 use super::Progress;
+use super::heaviest::{Heaviest, HeavyId};
 use super::scan::{Scan, count_keys, sizes};
 use super::shapes::{KeyShape, Shapes};
 use crate::keys::{KeyOwner, KeyRules};
@@ -22,6 +23,10 @@ pub struct Census {
     pub shards: Vec<ShardCensus>,
     /// The biggest of the keys that were measured, biggest first.
     pub biggest: Vec<BigKey>,
+    /// The ids whose keys take the most memory, heaviest first, if every key was measured.
+    pub heaviest: Vec<HeavyId>,
+    /// By how much an id's memory may be understated. It is 0 unless there are very many ids.
+    pub heaviest_shortfall_bytes: u64,
     /// What each entry of `keys` matched.
     pub rules: Vec<RuleUse>,
     /// Keys that match no rule and are not pinned.
@@ -133,6 +138,7 @@ struct Tally<'a> {
     unmatched: Shapes,
     misplaced: Shapes,
     hidden: Shapes,
+    heaviest: Heaviest,
     /// For each shard: whether it owns ids whose pinned keys are elsewhere.
     is_mixed: Vec<bool>,
     scanned: u64,
@@ -168,7 +174,9 @@ pub(crate) async fn take(
         Ok(())
     });
     try_concurrently(scans).await?;
-    let Tally { census, unmatched, misplaced, hidden, .. } = std::mem::replace(&mut *tally.lock(), Tally::new(method));
+    let Tally { mut census, unmatched, misplaced, hidden, heaviest, .. } =
+        std::mem::replace(&mut *tally.lock(), Tally::new(method));
+    (census.heaviest, census.heaviest_shortfall_bytes) = heaviest.finish();
     Ok(Census { unmatched: unmatched.finish(), misplaced: misplaced.finish(), hidden: hidden.finish(), ..census })
 }
 
@@ -190,7 +198,7 @@ impl<'a> Tally<'a> {
             is_mixed[owner] |= deployment.pinned_of_pair(flow.from) != Some(Unit::Pinned(owner));
         }
         let [unmatched, misplaced, hidden] = Default::default();
-        Self { method, census, unmatched, misplaced, hidden, is_mixed, scanned: 0 }
+        Self { method, census, unmatched, misplaced, hidden, heaviest: Heaviest::default(), is_mixed, scanned: 0 }
     }
 
     /// Gives the keys to measure, and where each is going.
@@ -249,6 +257,12 @@ impl<'a> Tally<'a> {
     }
 
     fn weigh(&mut self, holder: usize, key: &[u8], bytes: u64) {
+        let Method { deployment, sizing, .. } = self.method;
+        if *sizing == Sizing::Every
+            && let KeyOwner::Id { id, .. } = deployment.key_rules().owner(key)
+        {
+            self.heaviest.add(&id, deployment.name(deployment.owner(Unit::Id(crate::hash(&id)))), bytes);
+        }
         let Census { shards, biggest, .. } = &mut self.census;
         shards[holder].bytes += bytes;
         let rank = biggest.partition_point(|bigger| bigger.bytes >= bytes);

@@ -4,12 +4,12 @@ use super::census::{self, Method, Sizing, list_shapes};
 use super::inspection::{Node, NodeReport, NodeRole, inspect};
 use super::site::Site;
 use crate::Shard;
-use crate::native::Phase;
-use crate::native::guard::layout::Place;
+use crate::native::guard::layout::{Member, Place};
 use crate::native::guard::record::{Loss, Record};
 use crate::native::guard::survey::Survey;
 use crate::native::guard::{self, Listing, reach};
 use crate::native::net::{Network, concurrently};
+use crate::native::{Error, Phase};
 use crate::topology::TopologyFile;
 use serde::Serialize;
 
@@ -87,7 +87,12 @@ impl Diagnosis {
                 Ok(primary) => {
                     self.problems.extend(primary.record.own.loss.as_ref().map(|loss| describe_loss(&member.name, loss)))
                 }
-                Err(error) => self.add_problem(error.to_string()),
+                Err(error) => {
+                    self.add_problem(error.to_string());
+                    if matches!(error, Error::Unavailable(_)) && member.place.primary.is_some() {
+                        self.problems.push(describe_outage(member));
+                    }
+                }
             }
             let Some(listed) = reach::elsewhere(member, listing) else { continue };
             let (name, recorded, place) = (&member.name, &member.place, Place::of(&listed));
@@ -115,9 +120,7 @@ impl Diagnosis {
             return;
         }
         let connections = concurrently((0..site.findings.len()).map(|index| site.connect(index))).await;
-        let has_stale_keys = |index| {
-            site.primary(index).is_ok_and(|primary| matches!(primary.record.own.loss, Some(Loss::Restored { .. })))
-        };
+        let has_stale_keys = |index| matches!(site.loss(index), Some(Loss::Restored { .. }));
         let primaries = connections
             .iter()
             .enumerate()
@@ -156,6 +159,14 @@ impl Diagnosis {
         report.problems.iter().for_each(|problem| self.add_problem(problem.clone()));
         self.nodes.push(report);
     }
+}
+
+fn describe_outage(member: &Member) -> String {
+    let way = match member.place.replicas.is_empty() {
+        true => "restore a backup on another server, name that in the file and run `shardwise adopt`",
+        false => "make a replica its primary in the file and run `shardwise migrate`",
+    };
+    format!("shard {} has no primary; start it again, or {way}", member.name)
 }
 
 fn way_round(command: &str) -> &'static str {

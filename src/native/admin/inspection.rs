@@ -8,6 +8,9 @@ use crate::topology::{Address, Servers};
 use serde::Serialize;
 use std::time::Instant;
 
+const REFOLLOW: &str =
+    "run REPLICAOF on it, which replaces its data, or take it out of the file and run `shardwise migrate`";
+
 /// The job that the topology gives a server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -132,8 +135,12 @@ impl Node<'_> {
         report.memory_bytes = self.info.as_ref().map(|info| info.number("used_memory")).filter(|&bytes| bytes > 0);
         if let (NodeRole::Sentinel, Servers::Sentinel { master_name, .. }) = (report.role, self.shard.servers()) {
             let question = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(master_name).take();
-            let unmonitored =
-                || Error::Config(format!("the Sentinel of {} does not monitor {master_name:?}", connection.server));
+            let unmonitored = || {
+                Error::Config(format!(
+                    "the Sentinel of {} does not monitor {master_name:?}; run SENTINEL MONITOR on it, or take it out of the file",
+                    connection.server
+                ))
+            };
             return connection.query::<Option<Vec<String>>>(&question).await?.map(drop).ok_or_else(unmonitored);
         }
         if self.info.as_ref().is_some_and(|info| info.number("cluster_enabled") == 1) {
@@ -166,7 +173,7 @@ fn find_twin(nodes: &[Node<'_>], position: usize) -> Option<String> {
         let is_same_listing = other.report.address == node.report.address && other.report.shard == node.report.shard;
         has_same_data && !is_same_listing && other.info.as_ref().is_some_and(|info| info.text("run_id") == run)
     });
-    twin.map(|twin| format!("{} and {} are one server", node.name(), twin.name()))
+    twin.map(|twin| format!("{} and {} are one server; correct an address in the file", node.name(), twin.name()))
 }
 
 /// What is wrong with a server's role, and a replica's lag.
@@ -180,10 +187,12 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
             .filter_map(|other| Some((other, other.info.as_ref()?)))
     };
     let problem = match (report.role, info.is_replica()) {
-        (NodeRole::Primary, true) => format!("is listed as a primary, but is a replica of {follows}"),
-        (NodeRole::Replica, false) => "is listed as a replica, but follows no primary".to_owned(),
+        (NodeRole::Primary, true) => {
+            format!("is listed as a primary, but is a replica of {follows}; `shardwise export` shows the one in use")
+        }
+        (NodeRole::Replica, false) => format!("is listed as a replica, but follows no primary; {REFOLLOW}"),
         (NodeRole::Replica, true) if info.text("master_link_status") == "down" => {
-            format!("is cut off from {follows}, or is still copying it")
+            format!("is cut off from {follows}, or is still copying it; its log says which")
         }
         (NodeRole::Replica, true) => match primaries().find(|(other, _)| std::ptr::eq(other.shard, *shard)) {
             None => return (None, None),
@@ -191,8 +200,10 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
                 return (None, Some(own.number("master_repl_offset").saturating_sub(info.number("slave_repl_offset"))));
             }
             Some(_) => match primaries().find(|(_, theirs)| info.follows(theirs)) {
-                Some((other, _)) => format!("follows the primary of shard {}, not its own", other.report.shard),
-                None => format!("follows {follows}, which is not its shard's primary"),
+                Some((other, _)) => {
+                    format!("follows the primary of shard {}, not its own; {REFOLLOW}", other.report.shard)
+                }
+                None => format!("follows {follows}, which is not its shard's primary; {REFOLLOW}"),
             },
         },
         _ => return (None, None),

@@ -1,11 +1,15 @@
-//! The operator's tools: look at the servers, and record a placement on them.
+//! The operator's tools: look at the servers, record a placement on them, and put their keys right.
 
 pub(crate) mod adopt;
 pub(crate) mod callers;
 pub(crate) mod census;
 pub(crate) mod doctor;
 pub(crate) mod expiry;
+mod heaviest;
+mod id_keys;
 pub(crate) mod inspection;
+mod load;
+mod repair;
 pub(crate) mod scan;
 pub(crate) mod shapes;
 pub(crate) mod site;
@@ -14,7 +18,11 @@ pub(crate) mod strays;
 pub use adopt::Adoption;
 pub use census::{BigKey, Census, RuleUse, ShardCensus};
 pub use doctor::{Diagnosis, diagnose};
+pub use heaviest::HeavyId;
+pub use id_keys::{IdKey, IdKeys};
 pub use inspection::{NodeReport, NodeRole};
+pub use load::{Load, MigrationProgress, Monitor, ShardLoad};
+pub use repair::{Fate, Fates, Misplaced, Repair, RepairOptions, RepairPlan, Witness};
 pub use shapes::KeyShape;
 
 use crate::native::guard::Listing;
@@ -30,6 +38,18 @@ use site::Site;
 
 /// Told how many keys have been scanned, and of about how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
+fn require_no_migration(layout: &Layout) -> Result<()> {
+    let cause =
+        "a migration is under way; finish it with `shardwise migrate`, or undo it with `shardwise migrate --cancel`";
+    if layout.migration.is_some() { Err(Error::Refused(cause.to_owned())) } else { Ok(()) }
+}
+
+fn require_rules(layout: &Layout) -> Result<()> {
+    let cause = "the servers know no \"keys\" rules, so no key can be traced to its id; add rules to the file, which \
+                 `shardwise analyze --live` suggests, and run `shardwise migrate`";
+    if layout.rules.keys.is_empty() { Err(Error::Refused(cause.to_owned())) } else { Ok(()) }
+}
 
 /// Scans every primary, and holds each key against the file's rules and the placement that the data follows.
 pub async fn take_census(topology: impl Into<Listing>, progress: Progress<'_>) -> Result<Census> {

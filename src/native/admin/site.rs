@@ -3,7 +3,7 @@
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Place};
-use crate::native::guard::record::{Own, Record};
+use crate::native::guard::record::{Loss, Own, Record};
 use crate::native::guard::survey::Survey;
 use crate::native::guard::verdict::{self, Finding, Primary, Verdict, Witnessed};
 use crate::native::guard::{self, Listing, reach, store};
@@ -24,6 +24,13 @@ impl<'a> Site<'a> {
     pub async fn look(network: &'a Network, listing: &'a Listing) -> Result<(Self, Survey)> {
         let survey = Survey::take(network, listing, None).await?;
         Ok((Self::judge(network, listing, &survey)?, survey))
+    }
+
+    /// Like [`look`](Self::look), for work that makes no sense on servers that have never been used.
+    pub async fn look_at_recorded(network: &'a Network, listing: &'a Listing) -> Result<Self> {
+        let (site, survey) = Self::look(network, listing).await?;
+        let cause = "the servers in this file are empty and have never been used; name the right file with -t FILE";
+        if survey.deployment.is_some() { Ok(site) } else { Err(Error::Refused(cause.to_owned())) }
     }
 
     pub fn judge(network: &'a Network, listing: &'a Listing, survey: &Survey) -> Result<Self> {
@@ -49,6 +56,11 @@ impl<'a> Site<'a> {
 
     pub fn primary(&self, index: usize) -> Result<&Primary> {
         self.findings[index].primary.as_ref().map_err(Error::clone)
+    }
+
+    /// What has happened to a shard's data, as far as is known.
+    pub fn loss(&self, index: usize) -> Option<&Loss> {
+        self.primary(index).ok()?.record.own.loss.as_ref()
     }
 
     /// A connection to a shard's primary, for long work.

@@ -1,4 +1,4 @@
-//! Keys that sit where their id does not belong: saved to a file, then deleted.
+//! Takes keys off a shard: saved to a file, sent to another shard, or only deleted.
 //!
 //! Each shard's file is in the Redis protocol, so `redis-cli --pipe < FILE` restores it to the database that it came from.
 
@@ -19,61 +19,173 @@ use std::io::Write;
 use std::path::Path;
 
 /// Watching many keys at once costs Redis quadratic time.
-const KEYS_AT_ONCE: usize = 64;
+pub(super) const KEYS_AT_ONCE: usize = 64;
 
-/// Gives how many keys of this shard it has deleted. It stops if a migration begins, since keys then arrive rightly.
+/// Saves and deletes a shard's misplaced keys, and gives how many there were.
 pub(crate) async fn save_and_delete(
     deployment: &Deployment,
     shard: usize,
     server: &Connection,
     folder: &Path,
 ) -> Result<u64> {
-    let unwritable = |error: std::io::Error| Error::Config(format!("cannot write in {}: {error}", folder.display()));
-    let (mut scan, mut saved, mut deleted) = (Scan::new(server), None, 0);
+    let (mut scan, mut remover, mut deleted) =
+        (Scan::new(server), Remover::new(deployment, shard, server, Some(folder)), 0);
     while let Some(mut page) = scan.next_page().await? {
         page.retain(|key| Standing::of(deployment, deployment.unit_of(key, shard), shard) == Standing::Misplaced);
         for keys in page.chunks(KEYS_AT_ONCE) {
-            let file = match &mut saved {
-                Some(file) => file,
-                None => saved.insert(open(folder, deployment, shard).map_err(unwritable)?),
-            };
-            // A key that is written meanwhile aborts the transaction, and is saved again.
-            deleted += loop {
-                let restores = watch_and_dump(deployment, server, keys).await?;
-                file.write_all(&restores.bytes).and_then(|()| file.sync_all()).map_err(unwritable)?;
-                let mut delete = Commands::of(&[b"MULTI"]);
-                delete.add_with(&[b"UNLINK"], keys.iter().map(|key| &key[..])).add(&[b"EXEC"]);
-                let frames = server.exchange(delete).await?;
-                let mut replies = Reader(&frames);
-                (0..2).try_for_each(|_| parse::<()>(replies.frame()))?;
-                if let Some((count,)) = parse::<Option<(u64,)>>(replies.frame())? {
-                    break count;
-                }
-            };
+            deleted += remover.delete(keys).await?;
         }
     }
     Ok(deleted)
 }
 
-/// Watches the keys and the record, and gives the commands that would restore the keys.
-async fn watch_and_dump(deployment: &Deployment, server: &Connection, keys: &[Bytes]) -> Result<Commands> {
+/// A key as it was at one moment.
+struct Dump {
+    key: Bytes,
+    payload: Bytes,
+    expires_at: u64,
+}
+
+/// Works on one shard. It stops if the deployment changes, since keys may then arrive there rightly.
+pub(super) struct Remover<'a> {
+    deployment: &'a Deployment,
+    shard: usize,
+    server: &'a Connection,
+    folder: Option<&'a Path>,
+    saved: Option<File>,
+}
+
+impl<'a> Remover<'a> {
+    /// With a folder, every key is saved there before it is deleted.
+    pub fn new(deployment: &'a Deployment, shard: usize, server: &'a Connection, folder: Option<&'a Path>) -> Self {
+        Self { deployment, shard, server, folder, saved: None }
+    }
+
+    /// Gives how many of the keys there were.
+    pub async fn delete(&mut self, keys: &[Bytes]) -> Result<u64> {
+        // A key that is written meanwhile aborts the transaction, and is saved again.
+        loop {
+            watch(self.deployment, self.server, keys).await?;
+            if self.folder.is_some() {
+                self.save(&dump(self.server, keys).await?)?;
+            }
+            if let Some(count) = self.unlink(keys).await? {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Moves keys to another shard, and overwrites none. It gives how many have gone, and those that are on both shards.
+    pub async fn send(&mut self, keys: &[Bytes], home: &Connection) -> Result<(u64, Vec<Bytes>)> {
+        watch(self.deployment, self.server, keys).await?;
+        let dumps = dump(self.server, keys).await?;
+        self.save(&dumps)?;
+        let refusal = |error| match error {
+            Error::Redis(error) => Error::Refused(format!(
+                "{} refuses a key, which stays where it is ({error}); mend that, and run the command again",
+                home.server
+            )),
+            other => other,
+        };
+        let results = loop {
+            watch(self.deployment, home, &[]).await?;
+            if let Some(results) = execute(home, restores(&dumps)).await.map_err(refusal)? {
+                break results;
+            }
+        };
+        let (mut results, mut sent, mut conflicts, mut failure) = (Reader(&results), Vec::new(), Vec::new(), Ok(()));
+        for dump in dumps {
+            match parse::<()>(results.frame()) {
+                Ok(()) => sent.push(dump),
+                Err(error) if error.is_reply("BUSYKEY") => conflicts.push(dump.key),
+                Err(error) => failure = Err(refusal(error)),
+            }
+        }
+        loop {
+            let keys = Vec::from_iter(sent.iter().map(|dump| dump.key.clone()));
+            if keys.is_empty() || self.unlink(&keys).await?.is_some() {
+                return failure.map(|()| (keys.len() as u64, conflicts));
+            }
+            // What has been written since it was sent exists only here.
+            watch(self.deployment, self.server, &keys).await?;
+            for now in dump(self.server, &keys).await? {
+                let changed = sent.extract_if(.., |was| was.key == now.key && was.payload != now.payload);
+                conflicts.extend(changed.map(|dump| dump.key));
+            }
+        }
+    }
+
+    /// `None` if a watched key has changed.
+    async fn unlink(&self, keys: &[Bytes]) -> Result<Option<u64>> {
+        let mut unlink = Commands::default();
+        unlink.add_with(&[b"UNLINK"], keys.iter().map(|key| &key[..]));
+        execute(self.server, unlink).await?.map(|results| parse(&results)).transpose()
+    }
+
+    fn save(&mut self, dumps: &[Dump]) -> Result<()> {
+        let Some(folder) = self.folder else { return Ok(()) };
+        let mut write = || {
+            let file = match &mut self.saved {
+                Some(file) => file,
+                None => self.saved.insert(open(folder, self.deployment, self.shard)?),
+            };
+            file.write_all(&restores(dumps).bytes).and_then(|()| file.sync_all())
+        };
+        write().map_err(|error| Error::Config(format!("cannot write in {}: {error}", folder.display())))
+    }
+}
+
+/// Watches the keys and the record, which must still be of this deployment.
+async fn watch(deployment: &Deployment, server: &Connection, keys: &[Bytes]) -> Result<()> {
     let mut watch = Commands::default();
     watch.add_with(&[b"WATCH", RECORD_KEY.as_bytes()], keys.iter().map(|key| &key[..]));
     parse::<()>(&server.exchange(watch).await?)?;
     if store::read(server).await?.record.is_some_and(|record| record.deployment.supersedes(deployment)) {
         return Err(Error::Refused("the placement has just changed; run the command again".to_owned()));
     }
-    let mut restores = Commands::default();
-    for (key, expiry) in keys.iter().zip(expiry::read(server, keys.iter().map(|key| &key[..])).await?) {
-        let frame = server.exchange(Commands::of(&[b"DUMP", key])).await?;
-        match (Reader(&frame).item(), expiry.milliseconds()) {
-            (Item::Bulk(payload), Some(at)) => {
-                _ = restores.add(&[b"RESTORE", key, at.to_string().as_bytes(), payload, b"ABSTTL"])
+    Ok(())
+}
+
+/// Runs commands in a transaction, and gives their replies end to end, or `None` if a watched key has changed.
+async fn execute(server: &Connection, commands: Commands) -> Result<Option<Bytes>> {
+    let mut transaction = Commands::of(&[b"MULTI"]);
+    transaction.bytes.extend(commands.bytes);
+    transaction.count += commands.count;
+    transaction.add(&[b"EXEC"]);
+    let frames = server.exchange(transaction).await?;
+    let mut replies = Reader(&frames);
+    (0..=commands.count).try_for_each(|_| parse::<()>(replies.frame()))?;
+    match replies.clone().item() {
+        Item::Sequence(_) => _ = replies.item(),
+        _ => return parse::<()>(replies.frame()).map(|()| None),
+    }
+    Ok(Some(frames.slice_ref(replies.0)))
+}
+
+/// Keys that have gone are left out.
+async fn dump(server: &Connection, keys: &[Bytes]) -> Result<Vec<Dump>> {
+    let (expiries, mut commands) = (expiry::read(server, keys.iter().map(|key| &key[..])), Commands::default());
+    keys.iter().for_each(|key| _ = commands.add(&[b"DUMP", key]));
+    let (expiries, frames) = futures_util::try_join!(expiries, server.exchange(commands))?;
+    let (mut replies, mut dumps) = (Reader(&frames), Vec::new());
+    for (key, expiry) in keys.iter().zip(expiries) {
+        let frame = replies.frame();
+        match (Reader(frame).item(), expiry.milliseconds()) {
+            (Item::Bulk(payload), Some(expires_at)) => {
+                dumps.push(Dump { key: key.clone(), payload: frames.slice_ref(payload), expires_at });
             }
-            _ => parse(&frame)?,
+            _ => parse(frame)?,
         }
     }
-    Ok(restores)
+    Ok(dumps)
+}
+
+fn restores(dumps: &[Dump]) -> Commands {
+    let mut commands = Commands::default();
+    for Dump { key, payload, expires_at } in dumps {
+        commands.add(&[b"RESTORE", key, expires_at.to_string().as_bytes(), payload, b"ABSTTL"]);
+    }
+    commands
 }
 
 fn open(folder: &Path, deployment: &Deployment, shard: usize) -> std::io::Result<File> {

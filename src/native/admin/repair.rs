@@ -1,0 +1,310 @@
+//! Puts right the keys that sit where their id does not belong.
+//!
+//! A stray was written to the wrong shard, and is the only copy of that write, so it goes home. A stale copy came back with
+//! a backup after its id had moved away. Its id's shard may have deleted it since, so it goes home only if the operator says.
+
+use super::census::{self, Method, Sizing, Standing};
+use super::scan::Scan;
+use super::site::Site;
+use super::strays::{KEYS_AT_ONCE, Remover};
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::record::{Loss, Record};
+use crate::native::guard::{self, Listing, store};
+use crate::native::keys::show_key;
+use crate::native::net::{Connection, Network, convert};
+use crate::native::{Error, Result};
+use bytes::Bytes;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// So many keys of each shard are enough to tell a wrong rule.
+const SAMPLED_KEYS: u64 = 10_000;
+
+/// The operator's choices for a [`Repair`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct RepairOptions {
+    /// A folder in which to save every key that is taken off a shard.
+    pub folder: Option<PathBuf>,
+    /// Delete strays, and do not send them home.
+    pub deletes: bool,
+    /// Shards that have lost their data, and take the stale copies of their keys.
+    pub revived: Vec<String>,
+}
+
+/// What becomes of a misplaced key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    /// It moves to its id's shard.
+    Send,
+    /// Its id's shard has a key of that name, so both are kept.
+    Conflict,
+    /// It is a stale copy, and is deleted.
+    Stale,
+    /// It is a stray, and is deleted as the operator has asked.
+    Delete,
+}
+
+/// A key on a shard where its id does not belong.
+#[derive(Debug, Clone, Serialize)]
+pub struct Misplaced<'a> {
+    /// The key, safe to print.
+    pub key: String,
+    /// The key as it is stored.
+    #[serde(skip)]
+    pub bytes: &'a [u8],
+    /// The shard that holds it.
+    pub shard: &'a str,
+    /// Its id's shard, which is not known for a cache's key that matches no rule.
+    pub home: Option<&'a str>,
+    /// What becomes of it.
+    pub fate: Fate,
+}
+
+/// How many keys meet each [`Fate`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[allow(missing_docs, reason = "each field counts the fate of its name")]
+pub struct Fates {
+    pub send: u64,
+    pub conflict: u64,
+    pub stale: u64,
+    pub delete: u64,
+}
+
+/// What a repair would do.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct RepairPlan {
+    /// The keys.
+    #[serde(flatten)]
+    pub fates: Fates,
+    /// Why it might hide or destroy data that is wanted.
+    pub objection: Option<String>,
+}
+
+/// Told of a misplaced key. An error stops the repair.
+pub type Witness<'a> = &'a mut dyn FnMut(Misplaced<'_>) -> Result<()>;
+
+/// Connections to every primary, which are never made again, so while they work nothing has restarted.
+pub struct Repair {
+    network: Network,
+    listing: Listing,
+    options: RepairOptions,
+    deployment: Deployment,
+    primaries: Vec<Connection>,
+    losses: Vec<Option<Loss>>,
+}
+
+/// Some keys of one shard that have one home, and one fate unless they conflict.
+struct Batch {
+    home: Option<usize>,
+    fate: Fate,
+    keys: Vec<Bytes>,
+}
+
+impl Repair {
+    /// Finds the servers. It refuses a file that places keys otherwise than they do.
+    pub async fn prepare(topology: impl Into<Listing>, options: RepairOptions) -> Result<Self> {
+        let (network, listing) = (Network::default(), topology.into());
+        let site = Site::look_at_recorded(&network, &listing).await?;
+        let site = Site::settle(&network, &listing, Some(&site.deployment)).await?;
+        let (deployment, primaries) = (site.deployment.clone(), site.connect_all().await?);
+        let losses = Vec::from_iter((0..primaries.len()).map(|shard| site.loss(shard).cloned()));
+        let has_stale_copies = losses.iter().any(|loss| matches!(loss, Some(Loss::Restored { .. })));
+        if let Some(name) = options.revived.iter().find(|name| deployment.position(name).is_none()) {
+            return Err(Error::Refused(format!("there is no shard {name:?} to revive; `shardwise doctor` lists them")));
+        }
+        // Stale copies stop a migration, so they must be removable while one is due or under way.
+        if !has_stale_copies {
+            super::require_no_migration(&deployment)?;
+            guard::difference(&deployment, &listing).map_or(Ok(()), |cause| Err(Error::Refused(cause)))?;
+            super::require_rules(&deployment)?;
+        }
+        Ok(Self { network, listing, options, deployment, primaries, losses })
+    }
+
+    fn is_restored(&self, shard: usize) -> bool {
+        matches!(self.losses[shard], Some(Loss::Restored { .. }))
+    }
+
+    /// Whether any shard is marked as having stale copies, which only a run clears, even one that finds none.
+    pub fn has_marks(&self) -> bool {
+        self.losses.iter().any(|loss| matches!(loss, Some(Loss::Restored { lacks_ids: false, .. })))
+    }
+
+    fn fate(&self, key: &[u8], holder: usize) -> Option<(Option<usize>, Fate)> {
+        let (deployment, unit) = (&self.deployment, self.deployment.unit_of(key, holder));
+        let (home, is_cache) = (unit.map(|unit| deployment.owner(unit)), deployment.rules.disposable);
+        let is_revived = || home.is_some_and(|home| self.options.revived.iter().any(|it| it == deployment.name(home)));
+        let fate = match Standing::of(deployment, unit, holder) {
+            Standing::Unmatched if is_cache && self.is_restored(holder) => Fate::Stale,
+            // A cache's key may have been invalidated at its home.
+            Standing::Misplaced if is_cache => Fate::Stale,
+            Standing::Misplaced if self.is_restored(holder) && is_revived() => Fate::Send,
+            Standing::Misplaced if self.is_restored(holder) => Fate::Stale,
+            _ if deployment.migration.is_some() => return None,
+            Standing::Misplaced if self.options.deletes => Fate::Delete,
+            Standing::Misplaced => Fate::Send,
+            _ => return None,
+        };
+        Some((home, fate))
+    }
+
+    fn batches(&self, page: Vec<Bytes>, holder: usize) -> Vec<Batch> {
+        let mut by_home: BTreeMap<Option<usize>, (Fate, Vec<Bytes>)> = BTreeMap::new();
+        for key in page {
+            if let Some((home, fate)) = self.fate(&key, holder) {
+                by_home.entry(home).or_insert((fate, Vec::new())).1.push(key);
+            }
+        }
+        let batches = by_home.iter().flat_map(|(&home, (fate, keys))| {
+            keys.chunks(KEYS_AT_ONCE).map(move |keys| Batch { home, fate: *fate, keys: keys.to_vec() })
+        });
+        batches.collect()
+    }
+
+    fn describe<'a>(&'a self, key: &'a [u8], holder: usize, home: Option<usize>, fate: Fate) -> Misplaced<'a> {
+        let (shard, home) = (self.deployment.name(holder), home.map(|home| self.deployment.name(home)));
+        Misplaced { key: show_key(key), bytes: key, shard, home, fate }
+    }
+
+    /// Tells of every misplaced key, and changes none.
+    pub async fn plan(&self, witness: Witness<'_>) -> Result<RepairPlan> {
+        let (mut plan, mut has_strays) = (RepairPlan::default(), false);
+        for (holder, server) in self.primaries.iter().enumerate() {
+            let mut scan = Scan::new(server);
+            while let Some(page) = scan.next_page().await? {
+                for Batch { home, fate, keys } in self.batches(page, holder) {
+                    has_strays |= !self.is_restored(holder);
+                    let mut is_at_home = vec![false; keys.len()];
+                    match (fate, home) {
+                        (Fate::Send, Some(home)) => is_at_home = exist(&self.primaries[home], &keys).await?,
+                        (Fate::Stale, Some(home)) if plan.objection.is_none() => {
+                            plan.objection = self.objection_to_deleting(holder, home);
+                        }
+                        _ => {}
+                    }
+                    for (key, is_at_home) in keys.iter().zip(is_at_home) {
+                        let fate = if is_at_home { Fate::Conflict } else { fate };
+                        plan.fates.add(fate, 1);
+                        witness(self.describe(key, holder, home, fate))?;
+                    }
+                }
+            }
+        }
+        if has_strays && plan.objection.is_none() {
+            plan.objection = self.objection_to_rules().await?;
+        }
+        Ok(plan)
+    }
+
+    fn objection_to_deleting(&self, holder: usize, home: usize) -> Option<String> {
+        let has_lost = matches!(self.losses[home], Some(Loss::Emptied | Loss::Restored { lacks_ids: true, .. }));
+        let (holder, home) = (self.deployment.name(holder), self.deployment.name(home));
+        (has_lost && self.options.folder.is_none() && !self.deployment.rules.disposable).then(|| {
+            format!(
+                "shard {home} has lost data, so the stale copies on shard {holder} may be all that is left of it; send \
+                 them there with `shardwise repair --revive {home}`, or keep them in a file with --save FOLDER"
+            )
+        })
+    }
+
+    /// Under a wrong rule, keys are where their callers look for them, and sending them elsewhere would hide them.
+    async fn objection_to_rules(&self) -> Result<Option<String>> {
+        let deployment = &self.deployment;
+        let method =
+            Method { deployment, sizing: Sizing::None, has_begun: true, earlier_rules: None, limit: &|_| SAMPLED_KEYS };
+        let primaries = self.primaries.iter().enumerate().map(|(shard, it)| (!self.is_restored(shard)).then_some(it));
+        let census = census::take(&method, &Vec::from_iter(primaries), &|_, _| ()).await?;
+        Ok(census.rules.iter().find(|rule| rule.fits_only_by_chance(deployment)).map(|rule| {
+            format!(
+                "about as many keys of the rule {:?} are misplaced as chance would give, so the rule is more likely wrong \
+                 than the keys; correct it in the file, and run `shardwise migrate`",
+                rule.rule
+            )
+        }))
+    }
+
+    /// Carries the repair out, whatever the plan's objection, and tells of each conflict.
+    ///
+    /// Once `must_stop` says so it ends between two keys, and another run does the rest.
+    pub async fn run(&self, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
+        let (mut fates, mut trimmed) = (Fates::default(), Vec::new());
+        for (holder, server) in self.primaries.iter().enumerate() {
+            let mut remover = Remover::new(&self.deployment, holder, server, self.options.folder.as_deref());
+            let (mut scan, before) = (Scan::new(server), fates.clone());
+            while let Some(page) = scan.next_page().await?.filter(|_| !must_stop()) {
+                for Batch { home, fate, keys } in self.batches(page, holder).into_iter().take_while(|_| !must_stop()) {
+                    let (count, conflicts) = match home.filter(|_| fate == Fate::Send) {
+                        Some(home) => remover.send(&keys, &self.primaries[home]).await?,
+                        None => (remover.delete(&keys).await?, Vec::new()),
+                    };
+                    fates.add(fate, count);
+                    fates.add(Fate::Conflict, conflicts.len() as u64);
+                    conflicts.iter().try_for_each(|key| witness(self.describe(key, holder, home, Fate::Conflict)))?;
+                }
+            }
+            trimmed.extend((fates.removed() > before.removed()).then_some(holder));
+            if !must_stop() && fates.conflict == before.conflict {
+                self.clear_mark(holder).await?;
+            }
+        }
+        self.note_trimmed(&trimmed).await.map(|()| fates)
+    }
+
+    /// That a shard lacks ids is for `adopt` to accept.
+    async fn clear_mark(&self, shard: usize) -> Result<()> {
+        loop {
+            let store::Found { record, head } = store::read(&self.primaries[shard]).await?;
+            let is_cleared = |loss: &mut Loss| {
+                matches!(loss, Loss::Restored { lacks_ids: false, .. }) && self.losses[shard].as_ref() == Some(loss)
+            };
+            let Some(mut record) = record else { return Ok(()) };
+            if record.own.loss.take_if(is_cleared).is_none()
+                || store::replace(&self.primaries[shard], &head, &Record::new(record.own, record.deployment)).await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Should an earlier backup bring the same keys back, they must be known as stale copies.
+    async fn note_trimmed(&self, shards: &[usize]) -> Result<()> {
+        if shards.is_empty() || self.deployment.is_unrecorded() || self.deployment.migration.is_some() {
+            return Ok(());
+        }
+        let site = Site::settle(&self.network, &self.listing, Some(&self.deployment)).await?;
+        if site.deployment != self.deployment {
+            return Ok(());
+        }
+        // Every record must have the epoch before any says that a shard without it has gone back in time.
+        let repaired = Deployment::new(self.deployment.next());
+        site.announce(&repaired, |_| ()).await?;
+        let mut noted = repaired.next();
+        shards.iter().for_each(|&shard| noted.shards[shard].trimmed = repaired.epoch);
+        site.announce(&Deployment::new(noted), |_| ()).await
+    }
+}
+
+impl Fates {
+    fn add(&mut self, fate: Fate, keys: u64) {
+        *match fate {
+            Fate::Send => &mut self.send,
+            Fate::Conflict => &mut self.conflict,
+            Fate::Stale => &mut self.stale,
+            Fate::Delete => &mut self.delete,
+        } += keys;
+    }
+
+    /// The keys that leave the shard that holds them.
+    pub fn removed(&self) -> u64 {
+        self.send + self.stale + self.delete
+    }
+}
+
+async fn exist(server: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {
+    let mut questions = redis::pipe();
+    keys.iter().for_each(|key| _ = questions.exists(&key[..]));
+    server.replies(&questions).await?.into_iter().map(convert).collect()
+}
