@@ -54,7 +54,7 @@ lint: package
 
 test-rust:
 	$(WITH) wasm -- cargo test
-	$(WITH) wasm redis java postgres spring -- cargo test --features cli
+	$(WITH) wasm redis java postgres spring systemd -- cargo test --features cli
 
 test-js: package worker
 	$(WITH) wasm -- cargo build --features cli
