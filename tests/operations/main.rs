@@ -1,0 +1,12 @@
+//! The runbooks of docs/operations.md, followed on real servers with callers running.
+#![cfg(feature = "cli")]
+
+mod backups;
+mod doctor;
+mod looking;
+mod primaries;
+mod repair;
+mod service;
+mod site;
+#[path = "../support/mod.rs"]
+mod support;

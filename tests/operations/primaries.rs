@@ -1,0 +1,253 @@
+//! Replacing a primary.
+
+use crate::site::*;
+use crate::support::*;
+use serde_json::{Value, json};
+use shardwise::native::local::LocalServer;
+
+fn place(file: &mut Value, primary: &LocalServer, replicas: &[&LocalServer]) {
+    file["shards"][0]["primary"] = primary.address().into();
+    file["shards"][0]["replicas"] = replicas.iter().map(|replica| replica.address()).collect();
+}
+
+#[test]
+fn a_replica_takes_over_and_hands_back_with_no_write_lost() {
+    let [old, b] = servers();
+    let (new, other, mut first) = (replica_of(&old), replica_of(&old), file_of([&old, &b]));
+    place(&mut first, &old, &[&new, &other]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    for (from, to) in [(&old, &new), (&new, &old)] {
+        cli.save("before.json", &cli.load("topology.json"));
+        edit(&cli, |file| place(file, to, &[from, &other]));
+        cli.run("doctor").fails().says("shardwise migrate");
+        cli.run("adopt --yes").fails().says("`shardwise migrate` promotes it");
+        cli.run("migrate").fails().says("switches to its replica").says("nothing was changed");
+        cli.run("migrate --yes").succeeds();
+        from.wait_until_following(to);
+        other.wait_until_following(to);
+        cli.run("migrate --yes").succeeds().says("match");
+        cli.run("-t before.json migrate --yes").fails().says("out of date");
+        await_health(&cli);
+        callers.await_service();
+    }
+    callers.noticed_nothing(&first);
+}
+
+#[test]
+fn an_empty_server_takes_over_a_shard_with_a_password_and_a_full_one_is_refused() {
+    let [old, new, full] = std::array::from_fn(|_| server_with(&["requirepass s3cret"]));
+    let direct = |server: &LocalServer| format!("redis://:s3cret@{}", server.address());
+    let mut first = file_of([&old]);
+    first["defaults"]["password"] = "s3cret".into();
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "kept");
+    direct(&full).exec("SET theirs 1");
+    edit(&cli, |file| place(file, &full, &[]));
+    cli.run("migrate --yes").fails();
+    assert_eq!(direct(&full).keys(), ["theirs"]);
+
+    cli.save("topology.json", &first);
+    let exported = cli.run("export").succeeds().json();
+    edit(&cli, |file| {
+        (file["deployment"], file["epoch"]) = (exported["deployment"].clone(), exported["epoch"].clone())
+    });
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("migrate --yes").fails().says("every server in the file is empty").says("replica");
+    edit(&cli, |file| place(file, &new, &[&old]));
+    cli.run("migrate --yes").succeeds().says("becomes a replica");
+    direct(&old).wait_until_following(&direct(&new));
+    assert_eq!(count(&first, "kept"), IDS);
+    callers.noticed_nothing(&cli.load("topology.json"));
+}
+
+#[test]
+fn a_shard_moves_to_an_empty_server_and_the_old_one_is_shut_down() {
+    let [mut old, b, new, full] = servers();
+    let first = file_of([&old, &b]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "kept");
+    full.exec("SET theirs 1");
+    edit(&cli, |file| place(file, &full, &[]));
+    cli.run("migrate --yes").fails().says("holds other data");
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("adopt --yes").fails().says("`shardwise migrate` takes them");
+    cli.run("migrate --yes").succeeds();
+    callers.await_service();
+    old.kill();
+    cli.run("doctor").succeeds();
+    assert_eq!(count(&first, "kept"), IDS);
+    callers.noticed_nothing(&first);
+}
+
+#[test]
+fn a_dead_primary_is_replaced_and_takes_no_write_when_it_returns() {
+    let [mut old, b, empty] = servers();
+    let (new, other, mut first) = (replica_of(&old), replica_of(&old), file_of([&old, &b]));
+    place(&mut first, &old, &[&new, &other]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "before");
+    [&new, &other].iter().for_each(|replica| replica.wait_until_following(&old));
+    old.exec("SAVE");
+    old.kill();
+    cli.run("doctor").fails().says("make a replica its primary");
+    edit(&cli, |file| place(file, &empty, &[]));
+    cli.run("migrate --yes").fails().says("none of its data");
+    edit(&cli, |file| place(file, &new, &[&old, &other]));
+    cli.run("migrate --yes --replica-wait 5").succeeds().says("is promoted").says("lost the primary");
+    other.wait_until_following(&new);
+    callers.await_service();
+
+    old.restart().unwrap();
+    fill(&first, "after");
+    callers.stop();
+    assert_eq!(count(&cli.load("topology.json"), "after"), IDS);
+    assert!(filled(&old).iter().all(|key| old.get(key).unwrap() == "before"));
+    cli.run("doctor").fails().says("REPLICAOF");
+    old.exec(&format!("REPLICAOF 127.0.0.1 {}", new.port()));
+    await_health(&cli);
+}
+
+#[test]
+fn a_primary_promoted_by_hand_is_adopted_and_old_files_follow() {
+    for dies in [false, true] {
+        let [mut old, b] = servers();
+        let (new, first) = (replica_of(&old), file_of([&old, &b]));
+        let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+        fill(&first, "before");
+        new.wait_until_following(&old);
+        old.exec("SAVE");
+        if dies {
+            old.kill();
+        }
+        new.exec("REPLICAOF NO ONE");
+        edit(&cli, |file| place(file, &new, &[]));
+        if !dies {
+            cli.run("doctor").fails().says("two primaries");
+            cli.run("migrate --yes").fails().says("shardwise adopt");
+        }
+        cli.run("adopt --yes").succeeds();
+        cli.run("adopt --yes").succeeds();
+        if dies {
+            old.restart().unwrap();
+        }
+        fill(&first, "after");
+        let counts = |server: &LocalServer| server.run::<Vec<Option<String>>>("MGET k:c0:n k:c1:n k:c2:n k:c3:n");
+        callers.await_service();
+        let (on_old, on_new) = (counts(&old), counts(&new));
+        callers.stop();
+        assert!(counts(&old) == on_old && counts(&new) != on_new);
+        assert_eq!(count(&cli.load("topology.json"), "after"), IDS);
+        cli.run("doctor").succeeds();
+        for command in ["doctor", "adopt --yes", "migrate --yes"] {
+            Cli::new(&first).run(command).fails().says("out of date");
+        }
+        cli.save("topology.json", &cli.run("export").succeeds().json());
+        edit(&cli, |file| place(file, &old, &[]));
+        for command in ["adopt --yes", "migrate --yes"] {
+            cli.run(command).fails().says("REPLICAOF");
+        }
+    }
+}
+
+#[test]
+fn sentinels_fail_over_with_no_write_lost_and_doctor_finds_what_they_lack() {
+    let [old, b] = servers();
+    let new = replica_of(&old);
+    let (sentinels, mut file, mut old) = (sentinels_of(&old), file_of([&old, &b]), old);
+    let addresses = sentinels.each_ref().map(LocalServer::address);
+    file["shards"][0] = json!({ "name": "a", "sentinels": addresses, "master_name": "main" });
+    for sentinel in &sentinels {
+        sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000");
+    }
+    let (cli, callers) = (Cli::new(&file), Callers::start(&file));
+    cli.run("migrate --yes --failover b").fails().says("edit its address");
+    cli.run("migrate --yes --failover a").succeeds();
+    assert!(!cli.run("doctor").stdout.contains("one server"));
+    old.wait_until_following(&new);
+    callers.noticed_nothing(&file);
+    await_health(&cli);
+
+    old.kill();
+    cli.run("doctor").fails().says(&old.address());
+    cli.run("migrate --yes --failover a").fails().says("replica");
+    fill(&file, "served");
+    sentinels[2].exec("SENTINEL REMOVE main");
+    cli.run("doctor").fails().says("does not monitor");
+}
+
+#[test]
+fn reads_go_on_from_a_cut_off_replica_only_if_the_file_says_so() {
+    let [mut primary, b] = servers();
+    let (replica, mut file) = (replica_of(&primary), file_of([&primary, &b]));
+    place(&mut file, &primary, &[&replica]);
+    let (cli, id) = (Cli::new(&file), id_on(&file, "a"));
+    fill(&file, "stale");
+    replica.wait_until_following(&primary);
+    primary.kill();
+    eventually("the replica is cut off", || replica.info("master_link_status") == "down");
+    let read = format!("exec --read {id} GET {}", key(&id));
+    cli.run(&read).fails();
+    edit(&cli, |file| file["defaults"]["stale_reads"] = true.into());
+    assert_eq!(cli.run(&read).succeeds().stdout, "stale\n");
+    cli.run(&format!("exec {id} GET {}", key(&id))).fails();
+    drop(b);
+    assert_eq!(cli.run(&read).succeeds().stdout, "stale\n");
+}
+
+#[test]
+fn a_replica_that_still_follows_a_retired_primary_is_not_read() {
+    let [old, b] = servers();
+    let (new, left, mut file) = (replica_of(&old), replica_of(&old), file_of([&old, &b]));
+    place(&mut file, &old, &[&left]);
+    let (cli, id) = (Cli::new(&file), id_on(&file, "a"));
+    fill(&file, "before");
+    new.wait_until_following(&old);
+    new.exec("REPLICAOF NO ONE");
+    edit(&cli, |file| place(file, &new, &[&left]));
+    cli.run("adopt --yes").succeeds();
+    fill(&file, "after");
+    assert_eq!(cli.run(&format!("exec --read {id} GET {}", key(&id))).succeeds().stdout, "after\n");
+    cli.run("doctor").fails().says("REPLICAOF");
+}
+
+#[test]
+fn a_switch_that_is_killed_at_any_moment_loses_nothing_and_is_finished_by_another_run() {
+    let ([first_primary, b], mut random) = (servers(), fastrand::Rng::with_seed(14));
+    let (pair, mut first) = ([&replica_of(&first_primary), &first_primary], file_of([&first_primary, &b]));
+    place(&mut first, pair[1], &[pair[0]]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    for round in 0..6 {
+        let (to, from) = (pair[round % 2], pair[1 - round % 2]);
+        edit(&cli, |file| place(file, to, &[from]));
+        let mut migrate = cli.command("migrate --yes").spawn().unwrap();
+        let has_reached = || match round / 2 {
+            0 => from.record()["handover"]["paused"] == true,
+            1 => to.info("role") == "master",
+            _ => from.record()["topology"]["shards"][0]["primary"] == to.address(),
+        };
+        while migrate.try_wait().unwrap().is_none() && !has_reached() {}
+        std::thread::sleep(std::time::Duration::from_micros(random.u64(0..1500)));
+        migrate.kill().and_then(|()| migrate.wait()).unwrap();
+        callers.await_service();
+        cli.run("migrate --yes").succeeds();
+        await_health(&cli);
+    }
+    callers.noticed_nothing(&first);
+}
+
+#[test]
+fn a_source_that_dies_in_a_migration_is_replaced_and_the_migration_goes_on() {
+    let [mut old, b, c] = servers();
+    let (new, mut first) = (replica_of(&old), file_of([&old, &b]));
+    place(&mut first, &old, &[&new]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "kept");
+    abandon_growth(&cli, &old, &c);
+    new.wait_until_following(&old);
+    old.kill();
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("migrate --yes").succeeds();
+    callers.stop();
+    assert!(count(&first, "kept") == IDS && !filled(&c).is_empty());
+    cli.run("doctor").succeeds();
+}
