@@ -41,6 +41,8 @@ impl Caller {
                     .for_each(|sha| reply.extend(integer(u8::from(self.engine.scripts().has(sha)))));
                 reply.into()
             }
+            ("SCRIPT", "LOAD", _) if self.access == Access::Reads => return Err(refusals::read_only()),
+            ("SCRIPT", "FLUSH", _) if self.access != Access::Full => return Err(refusals::read_only()),
             // Each other server gets the script just before it first needs it.
             ("SCRIPT", "LOAD", 3) => {
                 let reply = self

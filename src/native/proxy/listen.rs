@@ -47,6 +47,10 @@ pub enum PortKind {
 
 /// Beyond loopback anyone could connect, so a port there needs its secret.
 pub(super) fn require_closed_doors(options: &Options) -> Result<()> {
+    if options.read_token.is_some() && options.read_token == options.token {
+        let cause = "SHARDWISE_PROXY_READ_TOKEN is the same as SHARDWISE_PROXY_TOKEN, so it could write; change one";
+        return Err(Error::Config(cause.to_owned()));
+    }
     let is_open = |address: &Option<SocketAddr>| address.filter(|address| !address.ip().to_canonical().is_loopback());
     let redis = [options.listen, options.read_listen, options.pairs]
         .iter()
