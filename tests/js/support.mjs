@@ -32,10 +32,12 @@ export async function run(program, args, options = {}) {
   return (await promisify(execFile)(program, args, { maxBuffer: Infinity, ...options })).stdout;
 }
 
+const folders = [];
+process.on("exit", () => folders.forEach((folder) => rmSync(folder, { recursive: true, force: true })));
+
 export function temporaryFolder() {
-  const folder = mkdtempSync(join(tmpdir(), "shardwise-"));
-  process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
-  return folder;
+  folders.push(mkdtempSync(join(tmpdir(), "shardwise-")));
+  return folders.at(-1);
 }
 
 export async function until(what, condition) {
