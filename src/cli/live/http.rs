@@ -7,9 +7,14 @@ use ureq::tls::{Certificate, TlsConfig};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A failure that asking again will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mistake(pub String);
+
 /// `variable` is the environment variable that holds the token, and `peer` is what messages call the other side.
 pub fn get<T: DeserializeOwned>(url: &str, path: &str, variable: &str, peer: &str) -> Result<T> {
-    anyhow::ensure!(url.contains("://"), "start the URL with https:// or http://");
+    anyhow::ensure!(url.contains("://"), Mistake("start the URL with https:// or http://".to_owned()));
     #[allow(deprecated, reason = "the provider that the Redis connections use, so that only one is built")]
     let provider = rustls::crypto::ring::default_provider();
     let roots = rustls_native_certs::load_native_certs().certs;
@@ -25,9 +30,9 @@ pub fn get<T: DeserializeOwned>(url: &str, path: &str, variable: &str, peer: &st
     let mut response = request.call()?;
     match response.status().as_u16() {
         200 => Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)
-            .with_context(|| format!("the reply is not a shardwise {peer}'s"))?),
-        401 => bail!("it refuses the token in {variable}, which is wrong or not set"),
-        404 => bail!("there is no {path}; give the {peer}'s base URL"),
+            .with_context(|| Mistake(format!("the reply is not a shardwise {peer}'s")))?),
+        401 => bail!(Mistake(format!("it refuses the token in {variable}, which is wrong or not set"))),
+        404 => bail!(Mistake(format!("there is no {path}; give the {peer}'s base URL"))),
         status => bail!("it answers with status {status}"),
     }
 }

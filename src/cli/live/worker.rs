@@ -1,5 +1,6 @@
 //! `--worker`: whether a Worker sends callers to the servers that hold the data.
 
+use super::http::{self, Mistake};
 use anyhow::{Context as _, Result, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,12 +14,16 @@ struct Served {
     previous: Option<Placement>,
     endpoints: Vec<Value>,
     problem: Option<String>,
+    deployment: Option<String>,
     epoch: Option<u32>,
 }
 
 /// Holds the Worker against the topology that the servers follow.
 pub fn compare(url: &str, topology: &Topology) -> Result<()> {
-    let served = fetch(url).context("cannot ask the Worker for its topology")?;
+    require_same_routes(&fetch(url)?, topology)
+}
+
+fn require_same_routes(served: &Served, topology: &Topology) -> Result<()> {
     if let Some(problem) = &served.problem {
         bail!("the Worker is serving its last good topology, since: {}", problem.escape_debug());
     }
@@ -50,28 +55,54 @@ pub fn compare(url: &str, topology: &Topology) -> Result<()> {
     Ok(())
 }
 
-/// Ends when the Worker serves this topology or a later one.
+/// For after a migration: ends when the Worker serves this topology or a later one.
 pub async fn wait_for(url: &str, topology: &Topology) -> Result<()> {
+    // The migration has taken over Ctrl-C, so it no longer ends the process by itself.
+    let outcome = tokio::select! {
+        outcome = ask_until_current(url, topology) => outcome,
+        Ok(()) = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+    };
+    outcome.context("the migration has finished, but the Worker may not follow it yet; run this again to wait for that")
+}
+
+async fn ask_until_current(url: &str, topology: &Topology) -> Result<()> {
     /// Each request may reach another isolate.
     const IN_A_ROW: u32 = 5;
     let (mut agreed, mut reported) = (0, String::new());
     while agreed < IN_A_ROW {
-        let (url, topology) = (url.to_owned(), topology.clone());
-        let ask = move || match fetch(&url).ok().and_then(|served| served.epoch) {
-            Some(epoch) if Some(epoch) > topology.file().epoch => Ok(()),
-            _ => compare(&url, &topology),
-        };
-        let problem = tokio::task::spawn_blocking(ask).await?.err().map(|error| format!("{error:#}"));
-        agreed = if problem.is_none() { agreed + 1 } else { 0 };
-        if let Some(problem) = problem.filter(|problem| *problem != reported) {
-            eprintln!("Waiting for the Worker: {problem}");
-            reported = problem;
+        let url = url.to_owned();
+        let served = tokio::task::spawn_blocking(move || fetch(&url)).await?;
+        match served.and_then(|served| require_current(&served, topology)) {
+            Ok(()) => agreed += 1,
+            Err(error) if error.is::<Mistake>() => return Err(error),
+            Err(error) => {
+                let problem = format!("{error:#}");
+                if problem != reported {
+                    eprintln!("Waiting for the Worker: {problem}");
+                }
+                (agreed, reported) = (0, problem);
+            }
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     Ok(())
 }
 
+/// A topology with no epoch can be judged only by its routes.
+fn require_current(served: &Served, topology: &Topology) -> Result<()> {
+    let file = topology.file();
+    match served.epoch.zip(file.epoch) {
+        Some(_) if served.deployment != file.deployment => {
+            bail!(Mistake("the Worker serves the topology of another deployment".to_owned()))
+        }
+        Some((theirs, ours)) if theirs < ours => {
+            bail!("it serves epoch {theirs}, and the servers are at {ours}; if it follows no proxy, run `make deploy`")
+        }
+        Some((theirs, ours)) if theirs > ours => Ok(()),
+        _ => require_same_routes(served, topology),
+    }
+}
+
 fn fetch(url: &str) -> Result<Served> {
-    super::http::get(url, "/v1/topology", "API_TOKEN", "Worker")
+    http::get(url, "/v1/topology", "API_TOKEN", "Worker").context("cannot ask the Worker for its topology")
 }
