@@ -68,8 +68,9 @@ test-servers:
 test-packages:
 	$(WITH) rust redis -- scripts/test-packages
 
+# ARGS chooses groups, such as "proxy http".
 bench: package worker
-	$(WITH) wasm node redis java chromium wrk nutcracker -- scripts/bench
+	$(WITH) wasm node redis other-servers java chromium wrk nutcracker -- scripts/bench $(ARGS)
 
 clean:
 	rm -rf target pkg js/generated worker/generated worker/build www/dist .wrangler
