@@ -388,12 +388,33 @@ describe("limits", () => {
   });
 });
 
-test("a shard that is down gives 503, and the other goes on", async (t) => {
+/** Ends when the server has a write that it will not run until it is unpaused. */
+async function holdWrite(server, key, to) {
+  await direct(server, "CLIENT", "PAUSE", 60_000, "WRITE");
+  const reply = call(`/incr/${key}`, undefined, { to });
+  await until("the write", async () => /blocked_clients:1/.test(await direct(server, "INFO", "clients")));
+  return { reply };
+}
+
+test("a proxy that is told to stop answers the requests that it has", async () => {
+  const to = await deployment.startProxy();
+  const { reply } = await holdWrite(deployment.servers[0], "last:user1", to);
+  const ended = to.stop("SIGTERM");
+  await until("the proxy to begin stopping", () => to.log().includes("finishing"));
+  await direct(deployment.servers[0], "CLIENT", "UNPAUSE");
+  assert.deepEqual(await reply, [200, { result: 1 }]);
+  assert.deepEqual(await ended, [0, null]);
+});
+
+test("a shard that is lost gives 500 for what it had and then 503, and the other goes on", async (t) => {
   const broken = await startDeployment({ keys: ["*:<id>"] });
   t.after(broken.stop);
   const to = await broken.startProxy();
   await result("/mset/a:user1/1/a:user2/2", undefined, { to });
+  const { reply } = await holdWrite(broken.servers[1], "a:user2", to);
   await broken.servers[1].stop();
+  const [status, { error }] = await reply;
+  assert.deepEqual([status, error.split(" ")[0]], [500, "OUTCOMEUNKNOWN"]);
   await until("the proxy to notice", async () => (await call("/get/a:user2", undefined, { to }))[0] === 503);
   await refused(503, /^UNAVAILABLE/, "/multi-exec", [["INCR", "a:user2"]], { to });
   const results = await result("/pipeline", Array(100).fill([["GET", "a:user1"], ["GET", "a:user2"]]).flat(), { to });

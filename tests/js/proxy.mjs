@@ -43,10 +43,12 @@ export async function startDeployment(settings) {
     const ended = once(proxy, "close");
     let log = "";
     proxy.stderr.on("data", (text) => (log += text));
-    proxies.push({ stop: () => (proxy.kill("SIGKILL"), ended) });
+    const stop = (signal = "SIGKILL") => (proxy.kill(signal), ended);
+    proxies.push({ stop });
     for await (const line of createInterface(proxy.stdout)) {
-      const url = `http://${JSON.parse(line).ports.find(({ kind }) => kind === "http").address}`;
-      return { url, log: () => log, ...proxies.at(-1) };
+      const port = JSON.parse(line).ports?.find(({ kind }) => kind === "http");
+      if (port) return { url: `http://${port.address}`, log: () => log, stop };
+      log += line;
     }
     await ended;
     throw new Error(log);
