@@ -7,7 +7,7 @@ CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.j
 export WRANGLER_SEND_METRICS ?= false
 export CLOUDFLARE_CF_FETCH_ENABLED ?= false
 
-.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-packages bench clean
+.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-packages test-upgrade bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -67,6 +67,10 @@ test-servers:
 # What `cargo install` and `cargo package` give.
 test-packages:
 	$(WITH) rust redis -- scripts/test-packages
+
+# The upgrade from 0.1.0, which is built from the history of the repository.
+test-upgrade:
+	$(WITH) rust redis -- scripts/test-upgrade
 
 # ARGS chooses groups, such as "proxy http".
 bench: package worker
