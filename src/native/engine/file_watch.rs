@@ -36,7 +36,7 @@ impl Engine {
             handled_text = text.ok().filter(|_| !was_refused);
             let failure = outcome.as_ref().err().map(Error::to_string);
             if failure.is_none() || failure != reported {
-                if let Some(error) = &failure {
+                if let Some(error) = failure.as_ref().filter(|_| !self.options.is_quiet) {
                     tracing::error!(file = %path.display(), error, "the old topology goes on serving");
                 }
                 report(outcome);

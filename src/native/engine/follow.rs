@@ -207,10 +207,12 @@ impl Engine {
         if knowledge.deployment.as_ref().map(migration) != Some(migration(&deployment)) {
             knowledge.objection = Arc::default();
         }
-        if knowledge.deployment.as_ref().is_some_and(|known| known.epoch != deployment.epoch) {
+        if !self.options.is_quiet && knowledge.deployment.as_ref().is_some_and(|known| known.epoch != deployment.epoch)
+        {
             tracing::info!(epoch = deployment.epoch, placement = %deployment.placement, "following the servers");
         }
-        if !knowledge.has_noted_difference
+        if !self.options.is_quiet
+            && !knowledge.has_noted_difference
             && let Some(difference) = guard::difference(&deployment, &knowledge.listing)
         {
             tracing::warn!(%difference, "the topology file differs from the servers, which decide");

@@ -376,7 +376,7 @@ pub(super) async fn keep_replica(
             outcome.await.inspect_err(|error: &Error| link.close(&error.to_string()))
         };
         let Err(cause): Result<std::convert::Infallible> = serve.await;
-        if !matches!(node.state(), NodeState::Down(_)) {
+        if !engine.options.is_quiet && !matches!(node.state(), NodeState::Down(_)) {
             tracing::warn!(shard = &*nodes.name, replica = %address, %cause, "not reading from a replica");
         }
         node.set(NodeState::Down(cause));

@@ -50,6 +50,8 @@ pub(crate) struct Options {
     /// Whether each caller has a connection of its own to the engine, as with the proxy. Their number then limits the
     /// dedicated connections in place of `pool_size`, and a blocked one waits on through an outage.
     pub serves_connections: bool,
+    /// Whether it leaves changes of the deployment out of the log, since another engine in the process logs them.
+    pub is_quiet: bool,
     /// Engines that serve the same callers share these.
     pub scripts: Arc<Scripts>,
 }

@@ -58,7 +58,7 @@ impl Proxy {
         let (ports, listeners): (Vec<_>, Vec<_>) = listen::bind_all(&shared, &deployment).await?.into_iter().unzip();
         let threads = shared.options.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let workers: Arc<[Worker]> =
-            (0..threads).map(|_| Worker::start(&shared, listing.clone())).collect::<Result<_>>()?;
+            (0..threads).map(|index| Worker::start(&shared, listing.clone(), index == 0)).collect::<Result<_>>()?;
         let accept = |(port, listener): (&Port, _)| {
             listen::Acceptor::start(listener, port.kind, shared.clone(), workers.clone())
         };

@@ -109,7 +109,7 @@ impl Shared {
     }
 
     pub fn engine_options(&self) -> engine::Options {
-        engine::Options { resolver: None, serves_connections: true, scripts: self.scripts.clone() }
+        engine::Options { resolver: None, serves_connections: true, is_quiet: false, scripts: self.scripts.clone() }
     }
 
     pub fn caller_allowance(&self) -> Arc<Allowance> {

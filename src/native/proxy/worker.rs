@@ -2,7 +2,7 @@
 
 use super::shared::{Seat, Shared};
 use super::{PortKind, connection, http};
-use crate::native::engine::{Engine, Task};
+use crate::native::engine::{self, Engine, Task};
 use crate::native::net::dial::Socket;
 use crate::native::{Error, Listing, Result};
 use std::sync::Arc;
@@ -22,9 +22,10 @@ pub(super) struct Arrival {
 pub(super) struct Worker(mpsc::UnboundedSender<Arrival>);
 
 impl Worker {
-    pub fn start(shared: &Arc<Shared>, listing: Listing) -> Result<Self> {
+    pub fn start(shared: &Arc<Shared>, listing: Listing, is_first: bool) -> Result<Self> {
         let unstarted = |error: std::io::Error| Error::Config(format!("cannot start a thread: {error}"));
-        let (engine, shared) = (Engine::new(listing, shared.engine_options())?, shared.clone());
+        let options = engine::Options { is_quiet: !is_first, ..shared.engine_options() };
+        let (engine, shared) = (Engine::new(listing, options)?, shared.clone());
         let (sender, mut arrivals) = mpsc::unbounded_channel();
         // Asking the system for news less often lets more callers' commands leave in one write.
         let runtime = tokio::runtime::Builder::new_current_thread()
