@@ -90,10 +90,12 @@ fn count_characters(text: &[u8]) -> usize {
 
 /// The first place at or after `from` where `text` starts. Empty text is never found inside a character.
 fn find_from(key: &[u8], from: usize, text: &str) -> Option<usize> {
-    if text.is_empty() {
-        return (from..=key.len()).find(|&at| key.get(at).is_none_or(starts_character));
+    match text.as_bytes() {
+        [] => (from..=key.len()).find(|&at| key.get(at).is_none_or(starts_character)),
+        // The usual separator. Preparing a search for a longer text takes more time than a short key does.
+        &[byte] => Some(from + memchr(byte, key.get(from..)?)?),
+        text => Some(from + memmem::find(key.get(from..)?, text)?),
     }
-    Some(from + memmem::find(key.get(from..)?, text.as_bytes())?)
 }
 
 impl KeyRule {

@@ -78,6 +78,21 @@ pub(crate) async fn sizes<'a>(connection: &Connection, keys: impl Iterator<Item 
     Ok((0..count).map(size).collect())
 }
 
+/// An estimate that costs the server half of what [`sizes`] does. `None` unless all are strings with something in them.
+pub(crate) async fn string_sizes(connection: &Connection, keys: &[&[u8]]) -> Result<Option<Vec<Size>>> {
+    /// What a server spends on a key beside its name and its value.
+    const OVERHEAD: u64 = 48;
+    let mut commands = Commands::default();
+    keys.iter().for_each(|key| _ = commands.add(&[b"STRLEN", key]));
+    let frames = connection.exchange(commands).await?;
+    let mut reader = Reader(&frames);
+    let size = |key: &&[u8]| match reader.item() {
+        Item::Integer(length @ 1..) => Some(Size::Bytes(length.unsigned_abs() + key.len() as u64 + OVERHEAD)),
+        _ => None,
+    };
+    Ok(keys.iter().map(size).collect())
+}
+
 pub(crate) async fn count_keys(connection: &Connection) -> Result<u64> {
     connection.query(&redis::cmd("DBSIZE")).await
 }

@@ -4,7 +4,7 @@ use super::fence::transaction;
 use super::pieces;
 use super::server::Server;
 use crate::native::admin::expiry::{self, Expiry};
-use crate::native::admin::scan::{Size, sizes};
+use crate::native::admin::scan::{Size, sizes, string_sizes};
 use crate::native::guard::deployment::Passage;
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
 use crate::native::net::{Connection, parse};
@@ -61,6 +61,8 @@ pub(super) struct Courier<'a> {
     pub deletes: bool,
     /// The set on the target that lists the copies of this source's pinned keys.
     pub journal: Vec<u8>,
+    /// Whether the last shipment held only strings, so that the next is likely to.
+    pub expects_strings: bool,
     /// Big keys, and those that change in silence.
     pub remarks: Vec<Remark>,
 }
@@ -86,8 +88,7 @@ impl Courier<'_> {
     /// Gives how many of the keys exist.
     pub async fn carry(&mut self, mut parcels: Vec<Parcel>) -> Result<u64> {
         parcels.sort_by_key(|parcel| parcel.passage.to);
-        let sizes =
-            sizes(self.reader(), parcels.iter().map(|parcel| &parcel.key[..]).collect::<Vec<_>>().into_iter()).await?;
+        let sizes = self.measure(&Vec::from_iter(parcels.iter().map(|parcel| &parcel.key[..]))).await?;
         let existing = sizes.iter().filter(|&&size| size != Size::Gone).count() as u64;
         let (mut small, mut small_bytes) = (Vec::<(Parcel, u64)>::with_capacity(parcels.len()), 0);
         for (parcel, size) in parcels.into_iter().zip(sizes) {
@@ -110,6 +111,15 @@ impl Courier<'_> {
             self.carry_small(&small, small_bytes).await?;
         }
         Ok(existing)
+    }
+
+    async fn measure(&self, keys: &[&[u8]]) -> Result<Vec<Size>> {
+        if self.expects_strings
+            && let Some(sizes) = string_sizes(self.reader(), keys).await?
+        {
+            return Ok(sizes);
+        }
+        sizes(self.reader(), keys.iter().copied()).await
     }
 
     /// Strings go by `MGET` and `MSET`, which cost a fraction of `DUMP` and `RESTORE`.
@@ -145,6 +155,7 @@ impl Courier<'_> {
         if !lasting.is_empty() {
             commands.add_with(&[b"MSET"], lasting.into_iter());
         }
+        self.expects_strings = others.is_empty();
         let mut dump = Commands::default();
         for &position in &others {
             if self.counts_uses {

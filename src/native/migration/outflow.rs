@@ -210,6 +210,7 @@ impl<'a> Outflow<'a> {
             counts_uses,
             deletes,
             journal,
+            expects_strings: false,
             remarks: Vec::new(),
         };
         (courier, async move {
