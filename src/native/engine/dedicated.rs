@@ -1,7 +1,8 @@
 //! Connections that one caller has to itself: for `WATCH`, for commands that block, and for huge ones.
 
-use super::link::{Link, ticket};
+use super::link::Link;
 use super::nodes::ShardNodes;
+use super::ticket::ticket;
 use super::{Engine, Request, Stall, Target};
 use crate::native::net::{Connection, Overflow, Replies};
 use crate::native::resp::Protocol;

@@ -1,8 +1,10 @@
 //! Takes in what the servers' records say, and turns it into views.
 
-use super::link::{Link, ticket};
+use super::link::Link;
 use super::nodes::ShardNodes;
-use super::view::{ShardState, Stall, View};
+use super::stall::Stall;
+use super::ticket::ticket;
+use super::view::{ShardState, View};
 use super::{Engine, Task};
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;

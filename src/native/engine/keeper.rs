@@ -1,8 +1,10 @@
 //! The tasks that keep links open, read the record on them, and answer a cut-over.
 
-use super::link::{Link, ticket};
+use super::link::Link;
 use super::nodes::{Node, NodeState, ShardNodes};
-use super::view::{Stall, View};
+use super::stall::Stall;
+use super::ticket::ticket;
+use super::view::View;
 use super::{Engine, Task};
 use crate::Shard;
 use crate::native::guard::names::Answer;

@@ -2,6 +2,7 @@
 
 use super::aim::Target;
 use super::scripts::Loaded;
+use super::ticket::ticket;
 use crate::Shard;
 use crate::native::guard::names::{Answer, Name};
 use crate::native::guard::store;
@@ -11,7 +12,7 @@ use crate::native::{Error, Result};
 use crate::topology::Address;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use tokio::sync::{Notify, Semaphore};
 
@@ -41,12 +42,6 @@ pub(super) struct Link {
     dedicated: Mutex<Vec<Weak<Connection>>>,
     /// What is in flight on them, by ticket.
     pub in_flight: Mutex<BTreeMap<u64, Target>>,
-}
-
-/// Gives numbers that only rise.
-pub(super) fn ticket() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Link {

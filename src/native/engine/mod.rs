@@ -8,6 +8,7 @@
 
 mod aim;
 mod blocking;
+mod choice;
 mod dedicated;
 mod describe;
 mod file_watch;
@@ -20,6 +21,8 @@ mod nodes;
 mod scan;
 mod scripts;
 mod session;
+mod stall;
+mod ticket;
 mod view;
 
 pub(crate) use aim::{Home, Target};
@@ -29,7 +32,8 @@ pub(crate) use listener::{Heard, Listener, Topic};
 pub(crate) use meters::Role;
 pub(crate) use scripts::{Script, Scripts};
 pub(crate) use session::{Request, Session};
-pub(crate) use view::{Stall, View};
+pub(crate) use stall::Stall;
+pub(crate) use view::View;
 
 use crate::native::commands::Spec;
 use crate::native::guard::Listing;

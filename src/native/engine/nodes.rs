@@ -1,12 +1,10 @@
-//! A shard's servers, and the choice among them.
+//! A shard's servers, and the state of the link to each.
 
 use super::link::Link;
 use super::meters::Meters;
-use super::view::Stall;
 use super::{Engine, Task, keeper};
 use crate::Shard;
 use crate::native::Error;
-use crate::native::guard::deployment::Deployment;
 use crate::native::resp::Protocol;
 use crate::topology::{Address, Servers};
 use parking_lot::{Mutex, RwLock};
@@ -47,7 +45,7 @@ impl Node {
         }
     }
 
-    fn start<F: Future<Output = ()> + Send + 'static>(&self, keep: impl FnOnce() -> Option<F>) {
+    pub fn start<F: Future<Output = ()> + Send + 'static>(&self, keep: impl FnOnce() -> Option<F>) {
         let mut keeper = self.keeper.lock();
         if keeper.as_ref().is_none_or(Task::has_ended) && !matches!(*self.state.read(), NodeState::Retired) {
             *keeper = keep().map(Task::spawn);
@@ -73,12 +71,12 @@ pub(super) struct Replicas {
 }
 
 pub(super) struct ShardNodes {
-    engine: Weak<Engine>,
+    pub engine: Weak<Engine>,
     pub name: Arc<str>,
     /// Its replicas may change. With any other change, new nodes take the place of these.
     pub shard: RwLock<Shard>,
     timeout: Option<Duration>,
-    stale_reads: bool,
+    pub stale_reads: bool,
     pub primaries: [Node; 2],
     pub replicas: [Replicas; 2],
     pub meters: Meters,
@@ -138,55 +136,9 @@ impl ShardNodes {
         self.primaries.iter().any(|node| matches!(node.state(), NodeState::Down(_)))
     }
 
-    #[inline]
-    pub fn primary(self: &Arc<Self>, protocol: Protocol) -> Result<Arc<Link>, Stall> {
-        let node = &self.primaries[protocol as usize];
-        let state = node.state();
-        if let NodeState::Open(link) = state {
-            return Ok(link);
-        }
-        node.start(|| Some(keeper::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
-        Err(match state {
-            NodeState::Down(error) => Stall::Fail(error),
-            _ => Stall::Wait {
-                cause: format!("cannot connect to shard {}: timed out", self.name),
-                timeout: self.timeout,
-            },
-        })
-    }
-
     /// Says which replica a caller's next reads go to.
     pub fn next_turn(&self) -> usize {
         self.turn.fetch_add(1, Relaxed)
-    }
-
-    /// A replica that is fit to read from, or `None` if the primary must serve.
-    pub fn replica(
-        self: &Arc<Self>,
-        protocol: Protocol,
-        turn: usize,
-        deployment: &Deployment,
-    ) -> Result<Option<Arc<Link>>, Stall> {
-        let replicas = &self.replicas[protocol as usize];
-        replicas.lister.start(|| Some(keeper::keep_replicas(self.engine.upgrade()?, self.clone(), protocol)));
-        // It is through the primary that a client takes part in a cut-over.
-        let allows_stale = match self.primary(protocol) {
-            Ok(_) => false,
-            Err(_) if self.stale_reads => true,
-            Err(Stall::Fail(Error::Unavailable(_))) if deployment.migration.is_none() => false,
-            Err(stall) => return Err(stall),
-        };
-        let nodes = replicas.nodes.read();
-        let states = || (0..nodes.len()).map(|step| nodes[turn.wrapping_add(step) % nodes.len()].1.state());
-        let fit = states().find_map(|state| match state {
-            NodeState::Open(link) if link.is_fit_replica(deployment.epoch, allows_stale) => Some(link),
-            _ => None,
-        });
-        if fit.is_none() && matches!(replicas.lister.state(), NodeState::Opening) {
-            let cause = format!("cannot connect to shard {}: timed out", self.name);
-            return Err(Stall::Wait { cause, timeout: self.timeout });
-        }
-        Ok(fit)
     }
 
     /// The node of a replica that has just been listed.

@@ -65,7 +65,7 @@ impl Scripts {
         if known.scripts.len() == MAX_SCRIPTS || known.bytes > MAX_BYTES {
             *known = Known::default();
         }
-        let script = Script { serial: super::link::ticket(), load: Commands::of(&[b"SCRIPT", b"LOAD", text]) };
+        let script = Script { serial: super::ticket::ticket(), load: Commands::of(&[b"SCRIPT", b"LOAD", text]) };
         if known.scripts.insert(sha, Arc::new(script)).is_none() {
             known.bytes += text.len();
         }

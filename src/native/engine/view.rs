@@ -3,41 +3,13 @@
 use super::aim::{Home, Target, apart};
 use super::link::Link;
 use super::nodes::ShardNodes;
+use super::stall::Stall;
 use crate::native::Error;
 use crate::native::guard::deployment::{Deployment, Passage, Unit};
 use crate::native::guard::record::is_reserved;
 use crate::native::guard::slots::Slots;
 use crate::native::resp::Protocol;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-/// Why a command cannot be sent now.
-#[derive(Debug)]
-pub(crate) enum Stall {
-    /// It may be sent once something changes. Past the timeout it fails with this cause.
-    Wait {
-        cause: String,
-        timeout: Option<Duration>,
-    },
-    Fail(Error),
-}
-
-impl Stall {
-    /// For a command that cannot wait.
-    #[cfg(feature = "proxy")]
-    pub fn into_error(self) -> Error {
-        match self {
-            Self::Wait { cause, .. } => Error::Unavailable(cause),
-            Self::Fail(error) => error,
-        }
-    }
-}
-
-impl From<Error> for Stall {
-    fn from(error: Error) -> Self {
-        Self::Fail(error)
-    }
-}
 
 pub(crate) struct View {
     pub deployment: Deployment,

@@ -158,3 +158,19 @@ impl Record {
         Deployment::new(layout)
     }
 }
+
+impl Version1 {
+    pub(super) fn into_record(self) -> Option<Record> {
+        let own = Own { shard: self.shard.clone(), ..Own::default() };
+        let mut record = Record::new(own, self.own_layout().try_into().ok()?);
+        (record.revision, record.version_1) = (self.revision.clone(), Some(Box::new(self)));
+        Some(record)
+    }
+
+    /// The same facts, for another shard to hold.
+    pub(super) fn for_shard(&self, name: &str) -> Option<Record> {
+        let mut copy = self.clone();
+        (copy.shard, copy.revision) = (name.to_owned(), random_id());
+        copy.into_record()
+    }
+}

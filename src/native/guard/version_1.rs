@@ -2,8 +2,7 @@
 
 use super::Listing;
 use super::deployment::Deployment;
-use super::layout::{Layout, Member, Place, Rules, Underway, is_same_server, random_id};
-use super::record::{Own, Record};
+use super::layout::{Layout, Member, Place, Rules, Underway, is_same_server};
 use crate::native::{Error, Result};
 use crate::{Placement, Shard};
 use serde::{Deserialize, Serialize};
@@ -30,8 +29,8 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Version1 {
     version: u32,
-    revision: String,
-    shard: String,
+    pub(super) revision: String,
+    pub(super) shard: String,
     placement: Placement,
     servers: BTreeMap<String, KnownServer>,
     /// The migration that led to `placement`.
@@ -59,12 +58,9 @@ struct Migration {
 }
 
 impl Version1 {
-    pub(super) fn into_record(self) -> Option<Record> {
-        let members = self.placement.names().iter().map(|name| self.member(name)).collect();
-        let own = Own { shard: self.shard.clone(), ..Own::default() };
-        let mut record = Record::new(own, self.layout(members).try_into().ok()?);
-        (record.revision, record.version_1) = (self.revision.clone(), Some(Box::new(self)));
-        Some(record)
+    /// What the record says with no file beside it.
+    pub(super) fn own_layout(&self) -> Layout {
+        self.layout(self.placement.names().iter().map(|name| self.member(name)).collect())
     }
 
     fn member(&self, name: &str) -> Member {
@@ -164,11 +160,6 @@ impl Version1 {
             }
             None => self.commitment().is_none() && layout.placement.is_equivalent(&self.placement),
         }
-    }
-
-    /// The same facts, for another shard to hold.
-    pub(super) fn for_shard(&self, name: &str) -> Option<Record> {
-        Self { shard: name.to_owned(), revision: random_id(), ..self.clone() }.into_record()
     }
 
     /// For a server that has lost the only record there was.

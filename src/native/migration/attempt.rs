@@ -1,31 +1,20 @@
 //! One try at taking a migration to its end, from whatever the records say. Any lost connection ends it.
 
-use super::durability::{persist, replicate, replicate_to_unlisted};
 use super::fence::{FENCE_KEY, transaction};
-use super::intent::Intent;
-use super::outflow::{Outflow, journal_key};
 use super::progress::Progress;
 use super::server::Server;
-use super::spool::Names;
-use super::{Event, Listener, Options, Step, check, compatibility, trim};
-use crate::native::admin::callers::{Other, other_programs};
-use crate::native::admin::scan::count_keys;
+use super::{Listener, Options};
 use crate::native::admin::site::Site;
-use crate::native::guard::deployment::{Deployment, Unit};
+use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, random_id};
 use crate::native::guard::record::{Handover, Own};
-use crate::native::guard::slots::FIRST_PINNED_SLOT;
 use crate::native::guard::verdict::is_trusted;
 use crate::native::guard::{Listing, reach, store};
 use crate::native::net::{Network, concurrently, try_concurrently};
-use crate::native::{Error, Phase, Result};
-use futures_util::future::{select_all, try_join_all};
+use crate::native::{Error, Result};
+use futures_util::future::select_all;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
-
-/// Other programs must have been gone for so long, which finds those that connect anew for each request.
-const QUIET: Duration = Duration::from_millis(400);
 
 /// What lasts from one attempt to the next.
 pub(super) struct Run<'a> {
@@ -45,10 +34,10 @@ pub(super) struct Attempt<'a> {
     pub options: &'a Options,
     pub progress: &'a Progress<'a>,
     pub listener: Listener<'a>,
-    listing: &'a Listing,
-    run: &'a Run<'a>,
+    pub listing: &'a Listing,
+    pub run: &'a Run<'a>,
     /// In the order of the deployment's shards. Only a migration that is being cancelled can do without one.
-    servers: Vec<Result<Server>>,
+    pub servers: Vec<Result<Server>>,
     deployment: Mutex<Deployment>,
 }
 
@@ -121,7 +110,7 @@ impl<'a> Attempt<'a> {
         self.servers[shard].as_ref().map_err(Error::clone)
     }
 
-    fn present(&self) -> Vec<(usize, &Server)> {
+    pub fn present(&self) -> Vec<(usize, &Server)> {
         self.servers.iter().enumerate().filter_map(|(index, server)| Some((index, server.as_ref().ok()?))).collect()
     }
 
@@ -138,267 +127,14 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Makes the servers match the file. `begun` is the layout in which that is under way.
-    pub async fn migrate(&self, intent: &Intent, begun: Layout) -> Result<Deployment> {
-        self.check_losses()?;
-        let live = self.deployment();
-        let is_fresh = live.migration.is_none() && begun.migration.is_some();
-        if is_fresh {
-            self.clear_joining(&live).await?;
-            self.run.has_begun_it.store(true, Relaxed);
-            self.publish(self.next(&begun), false).await?;
-        } else if live.migration.is_some() {
-            self.secure().await?;
-            if self.deployment().rules != begun.rules || live.is_unrecorded() {
-                self.publish(self.next(&Layout { rules: begun.rules, ..Layout::clone(&self.deployment()) }), false)
-                    .await?;
-            }
-        }
-        let trimmed = self.carry_out(is_fresh).await?;
-        self.finish(intent.finished(&self.deployment(), self.listing), &trimmed, true).await
-    }
-
-    /// Brings back whatever has moved, and ends with the placement from before the migration.
-    pub async fn cancel(&self) -> Result<Deployment> {
-        self.secure().await?;
-        let mut layout = Layout::clone(&self.deployment());
-        let Some(migration) = &mut layout.migration else { return self.finish(layout, &[], false).await };
-        if migration.inherited
-            || migration.moved.values().any(|slots| slots.iter().any(|slot| slot >= FIRST_PINNED_SLOT))
-        {
-            let cause = if migration.inherited {
-                "0.1.0 has already deleted keys from the sources"
-            } else {
-                "every key has moved"
-            };
-            return Err(Error::Refused(format!(
-                "it is too late to cancel, since {cause}; finish with `shardwise migrate`, and then undo the edit"
-            )));
-        } else if !migration.returning {
-            (migration.id, migration.returning) = (random_id(), true);
-            self.publish(layout.next(), false).await?;
-        }
-        let trimmed = self.carry_out(false).await?;
-        let mut layout = Layout::clone(&self.deployment());
-        layout.settle(layout.placement.clone(), "");
-        self.finish(layout, &trimmed, false).await
-    }
-
-    fn check_losses(&self) -> Result<()> {
-        for (_, server) in self.present() {
-            let problem = check::loss_problem(server.name(), server.own().loss.as_ref(), self.options);
-            problem.map_or(Ok(()), |problem| Err(Error::Refused(problem)))?;
-            server.accept_loss();
-        }
-        Ok(())
-    }
-
-    /// A server that once retired from this deployment still has its keys from then, which must never be live again.
-    async fn clear_joining(&self, live: &Deployment) -> Result<()> {
-        for (_, server) in self.present().into_iter().skip(live.shards.len()) {
-            if store::read(&server.reader).await?.record.is_some_and(|record| check::has_retired(&record, live)) {
-                trim::by_scan(self, server, |_| true).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Copies, cuts over and trims. It gives the shards that it has trimmed.
-    async fn carry_out(&self, is_fresh: bool) -> Result<Vec<usize>> {
-        let deployment = self.deployment();
-        let Some(migration) = &deployment.migration else { return Ok(Vec::new()) };
-        let departures = Vec::from_iter((0..self.servers.len()).map(|source| deployment.departures(source)));
-        let sources = Vec::from_iter((0..self.servers.len()).filter(|&source| !departures[source].is_empty()));
-        let receives = |target: &usize| departures.iter().flatten().any(|(to, _)| to == target);
-        let targets = Vec::from_iter((0..self.servers.len()).filter(receives));
-        let mut names = Vec::from_iter(self.servers.iter().map(|_| None::<Names>));
-        if !sources.is_empty() {
-            (self.listener)(Event::Phase { phase: Phase::Fenced });
-            if (!is_fresh || deployment.rules.disposable) && !migration.inherited {
-                self.progress.begin(Step::Trimming, 0);
-                try_concurrently(targets.iter().map(|&target| trim::copies(self, target))).await?;
-            }
-            compatibility::prepare_targets(self, &departures).await?;
-            let mut outflows =
-                try_concurrently(sources.iter().map(|&source| Outflow::start(self, source, sources.len()))).await?;
-            self.copy(&mut outflows).await?;
-            (self.listener)(Event::Phase { phase: Phase::Committed });
-            // Pinned keys go last, since they mix with their target's own, and after that there is no way back.
-            for pinned in [false, true] {
-                for outflow in &mut outflows {
-                    outflow.cut_over(pinned).await?;
-                }
-            }
-            (self.listener)(Event::Phase { phase: Phase::Moving });
-            // The names are all there are only if nothing had left before.
-            let has_all_names = migration.moved.is_empty() && !migration.returning && !deployment.rules.disposable;
-            for outflow in outflows.into_iter().filter(|_| has_all_names) {
-                names[outflow.source] = outflow.copied.into_names();
-            }
-            self.secure().await?;
-        }
-        self.trim(names).await
-    }
-
-    async fn copy(&self, outflows: &mut [Outflow<'_>]) -> Result<()> {
-        let servers = Vec::from_iter(outflows.iter().map(|outflow| outflow.server));
-        let totals = try_concurrently(servers.iter().map(|server| count_keys(&server.reader))).await?;
-        self.progress.begin(Step::Moving, totals.iter().sum());
-        // A source that crashes must come back knowing that its ids may have left.
-        let saves =
-            servers.iter().filter(|_| !self.deployment().rules.disposable).map(|server| self.persist_record(server));
-        let saves = try_join_all(Vec::from_iter(saves));
-        let look =
-            |look_for| try_join_all(Vec::from_iter(servers.iter().map(|server| self.other_programs(server, look_for))));
-        let early_look = async {
-            match look(QUIET).await?.concat() {
-                others if others.is_empty() || self.options.wait => Ok(()),
-                others => Err(Error::Refused(check::callers_problem(&others))),
-            }
-        };
-        futures_util::try_join!(
-            try_join_all(Vec::from_iter(outflows.iter_mut().map(Outflow::copy_all))),
-            saves,
-            early_look
-        )?;
-        let mut listed = None;
-        loop {
-            let looks = look(if self.options.wait { QUIET } else { Duration::ZERO });
-            let rounds = Vec::from_iter(outflows.iter_mut().map(|outflow| outflow.copy_written(|_| true)));
-            let others = futures_util::try_join!(looks, try_join_all(rounds))?.0.concat();
-            if others.is_empty() {
-                return Ok(());
-            } else if !self.options.wait {
-                return Err(Error::Refused(check::callers_problem(&others)));
-            } else if listed.replace(others.len()) != Some(others.len()) {
-                (self.listener)(Event::Waiting {
-                    callers: others.into_iter().map(|other| other.description).collect(),
-                });
-            }
-        }
-    }
-
-    async fn other_programs(&self, server: &Server, look_for: Duration) -> Result<Vec<Other>> {
-        let (database, allowed) = (server.shard.settings().database, &self.options.allowed_connections);
-        let looks = [&server.reader]
-            .into_iter()
-            .chain(&server.replicas)
-            .map(|connection| other_programs(connection, database, allowed, look_for));
-        match try_concurrently(looks.collect::<Vec<_>>()).await {
-            Err(Error::Redis(_)) if self.options.stopped => Ok(Vec::new()),
-            others => Ok(others?.concat()),
-        }
-    }
-
-    /// Waits until a server has saved its record, and so all that was written before it.
-    async fn persist_record(&self, server: &Server) -> Result<()> {
-        let connection = self.network.connect_for_long_work(&server.shard, &server.address).await?;
-        // A write that changes nothing ties this connection's waits to all that came before it.
-        connection
-            .query::<()>(&redis::Cmd::set(format!("{}:probe", crate::native::RECORD_KEY), "").arg("PX").arg(1).take())
-            .await?;
-        replicate_to_unlisted(&connection, server.replicas.len(), self.options.replica_wait).await?;
-        persist(&connection, true).await
-    }
-
-    /// Makes the cut-overs so far final. Until then a target that fails over or crashes just gives its slots back.
-    async fn secure(&self) -> Result<()> {
-        let deployment = self.deployment();
-        let has_taken = |(_, server): &(usize, &Server)| {
-            Some(server.own().handover).is_some_and(|it| it.is_about(&deployment) && !it.taken.is_empty())
-        };
-        let targets = Vec::from_iter(self.present().into_iter().filter(has_taken));
-        let make_safe = async |server: &Server| {
-            replicate(&server.reader, &server.replicas, self.options.replica_wait).await?;
-            if !deployment.rules.disposable {
-                let replicas =
-                    try_concurrently(server.replicas.iter().map(|replica| persist(replica, false)).collect::<Vec<_>>());
-                futures_util::try_join!(self.persist_record(server), replicas)?;
-            }
-            server.require_same_record().await
-        };
-        let mut securings = Vec::new();
-        for (_, server) in &targets {
-            securings.push(make_safe(server));
-        }
-        try_concurrently(securings).await?;
-        let mut layout = Layout::clone(&deployment);
-        for (index, server) in &targets {
-            self.note_cut_over();
-            let own = server.own();
-            own.handover.taken.iter().for_each(|(source, slots)| layout.hand_over(source, server.name(), slots));
-            layout.shards[*index].received = own.received;
-        }
-        match targets.is_empty() {
-            true if layout.is_unrecorded() => Ok(()),
-            true => self.publish(layout, false).await,
-            false => self.publish(layout.next(), false).await,
-        }
-    }
-
-    async fn trim(&self, names: Vec<Option<Names>>) -> Result<Vec<usize>> {
-        let deployment = self.deployment();
-        let is_returning = deployment.migration.as_ref().is_some_and(|migration| migration.returning);
-        let is_cache = deployment.rules.disposable;
-        let has_copies = |shard: usize| is_returning || is_cache || !deployment.receivers(shard).is_empty();
-        // A shard that retires keeps all that it has, as the operator's backup.
-        let shards = Vec::from_iter(
-            self.present()
-                .into_iter()
-                .map(|(shard, _)| shard)
-                .filter(|&shard| has_copies(shard) && !deployment.is_retiring(shard)),
-        );
-        self.progress.begin(Step::Trimming, self.progress.moved());
-        let mut trims = Vec::new();
-        for (shard, names) in names.into_iter().enumerate().filter(|(shard, _)| shards.contains(shard)) {
-            trims.push(async move {
-                let server = self.server(shard)?;
-                // By then each replica has also answered the reads that were sent to it before the cut-over.
-                replicate(&server.reader, &server.replicas, self.options.replica_wait).await?;
-                match names {
-                    Some(names) => trim::by_name(self, server, names).await,
-                    None => trim::copies(self, shard).await,
-                }
-            });
-        }
-        try_concurrently(trims).await?;
-        for giver in (0..self.servers.len()).filter(|&giver| deployment.is_retiring(giver)) {
-            let mut commands = transaction();
-            commands.add(&[b"UNLINK", &journal_key(deployment.name(giver))]);
-            self.server(deployment.owner(Unit::Pinned(giver)))?.writer().await.run(commands).await?;
-        }
-        // Each trimmed shard has this epoch before any record says that an older one means stale keys.
-        self.publish(deployment.next(), false).await?;
-        // A cancelled migration that had cut nothing over has deleted only copies, which a backup from before it lacks too.
-        let had_keys = |shard: &usize| !is_returning || deployment.shards[*shard].received > 0;
-        Ok(shards.into_iter().filter(had_keys).collect())
-    }
-
-    async fn finish(&self, mut layout: Layout, trimmed: &[usize], is_edit: bool) -> Result<Deployment> {
-        let live = self.deployment();
-        for member in &mut layout.shards {
-            if trimmed.iter().any(|&shard| live.name(shard) == member.name) {
-                member.trimmed = live.epoch;
-            }
-        }
-        if layout != *live || layout.is_unrecorded() {
-            let is_edit = is_edit && (!live.is_unrecorded() || layout.placement != live.placement);
-            layout = self.next(&layout);
-            layout.edited = if is_edit { layout.epoch } else { layout.edited };
-        }
-        self.publish(layout, true).await?;
-        (self.listener)(Event::Phase { phase: Phase::Settled });
-        Ok(self.deployment())
-    }
-
     /// Servers that have gone back in time must pass the file's epoch again, or it would never look out of date.
-    fn next(&self, layout: &Layout) -> Layout {
+    pub fn next(&self, layout: &Layout) -> Layout {
         let next = layout.next();
         Layout { epoch: next.epoch.max(self.listing.file().epoch.unwrap_or(0) + 1), ..next }
     }
 
     /// Writes a layout on every primary. It must show every cut-over, since the records then no longer do.
-    async fn publish(&self, layout: Layout, is_last: bool) -> Result<()> {
+    pub async fn publish(&self, layout: Layout, is_last: bool) -> Result<()> {
         let (earlier, deployment) = (self.deployment(), Deployment::new(layout));
         let migration = deployment.migration.as_ref().map(|migration| migration.id.clone()).unwrap_or_default();
         let write = async |server: &Server| {

@@ -5,7 +5,7 @@
 
 use super::fence::transaction;
 use super::server::Server;
-use super::{Options, check};
+use super::{Options, problems};
 use crate::native::admin::callers::{self, Callers};
 use crate::native::guard::layout::random_id;
 use crate::native::guard::names::Answer;
@@ -73,7 +73,7 @@ pub(super) async fn await_answers(
     let (started, database) = (Instant::now(), server.shard.settings().database);
     let list = async |connection| match Callers::of(connection, database, &options.allowed_connections).await {
         Err(Error::Redis(_)) if options.stopped => Ok(Callers::default()),
-        Err(Error::Redis(_)) => Err(Error::Refused(check::lacks_client(&server.reader.server))),
+        Err(Error::Redis(_)) => Err(Error::Refused(problems::lacks_client(&server.reader.server))),
         callers => callers,
     };
     loop {
@@ -94,7 +94,7 @@ pub(super) async fn await_answers(
         if let Some(refusal) = refusal {
             return Err(Error::Refused(refusal));
         } else if !certain.is_empty() {
-            let problem = check::callers_problem(&Vec::from_iter(certain.into_iter().map(|(_, other)| other)));
+            let problem = problems::callers_problem(&Vec::from_iter(certain.into_iter().map(|(_, other)| other)));
             return Err(if options.wait { Error::Unavailable(problem) } else { Error::Refused(problem) });
         } else if links.is_empty() && opening.is_empty() {
             return Ok(true);

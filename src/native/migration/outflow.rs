@@ -6,7 +6,7 @@ use super::room::Memory;
 use super::server::Server;
 use super::spool::Spool;
 use super::tracker::Tracker;
-use super::{BIG_KEY_BYTES, Event, check};
+use super::{BIG_KEY_BYTES, Event, problems};
 use crate::native::admin::census::Standing;
 use crate::native::admin::scan::{KEYS_PER_PAGE, Scan};
 use crate::native::admin::shapes::Shapes;
@@ -52,7 +52,7 @@ impl<'a> Outflow<'a> {
             true => None,
             false => match Tracker::start(attempt.network, server, deployment.clone(), source).await {
                 Err(Error::Redis(_)) if attempt.options.stopped => None,
-                Err(Error::Redis(_)) => return Err(Error::Refused(check::lacks_client(&server.reader.server))),
+                Err(Error::Redis(_)) => return Err(Error::Refused(problems::lacks_client(&server.reader.server))),
                 tracker => Some(tracker?),
             },
         };
@@ -247,7 +247,7 @@ impl<'a> Outflow<'a> {
             if !exists || is_copy {
                 kept.push(parcel);
             } else if self.server.reader.query(&redis::Cmd::exists(&parcel.key[..])).await? {
-                return Err(Error::Refused(check::clash(&parcel.key, target.name())));
+                return Err(Error::Refused(problems::clash(&parcel.key, target.name())));
             }
         }
         Ok(kept)
@@ -332,8 +332,8 @@ impl Strays {
     }
 
     fn finish(self) -> Result<()> {
-        let problem =
-            check::unmatched_problem(&self.unmatched.finish()).or(check::misplaced_problem(&self.misplaced.finish()));
+        let problem = problems::unmatched_problem(&self.unmatched.finish())
+            .or(problems::misplaced_problem(&self.misplaced.finish()));
         problem.map_or(Ok(()), |problem| Err(Error::Refused(problem)))
     }
 }

@@ -5,7 +5,7 @@ use super::fence::{FENCE_KEY, transaction};
 use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready};
 use super::intent::Intent;
 use super::server::Server;
-use super::{Options, check};
+use super::{Options, problems};
 use crate::Shard;
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
@@ -175,7 +175,7 @@ async fn require_holdable(site: &Site<'_>, index: usize, options: &Options) -> R
             "shard {name} shares its server with shard {other}; give it a new name, and its keys are moved"
         )));
     }
-    check::other_callers(site, vec![site.shard(index)], &Options { wait: false, ..options.clone() }).await
+    problems::other_callers(site, vec![site.shard(index)], &Options { wait: false, ..options.clone() }).await
 }
 
 /// The dead primary cannot say how far it had come, so the best witness is the replica that has most.
