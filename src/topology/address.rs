@@ -62,6 +62,10 @@ impl Address {
             Some("unix" | "redis+unix" | "valkey+unix") => (true, false),
             Some(_) => return Err(AddressError::Scheme),
         };
+        // A URL that has lost its scheme would pass for a path, and paths are printed.
+        if rest.starts_with('/') && rest.rsplit_once('@').is_some_and(|(before, _)| before.contains(':')) {
+            return Err(AddressError::Credentials);
+        }
         let (login, rest) = rest.rsplit_once('@').filter(|_| !rest.starts_with('/')).unwrap_or(("", rest));
         // redis-cli takes a lone word here for the password, and redis-rs for the user.
         if !login.is_empty() && !login.contains(':') {

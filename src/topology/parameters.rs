@@ -63,7 +63,7 @@ impl<'text> Parameter<'text> {
 pub(super) fn without_login(text: &str) -> String {
     let (server, parameters) = split(text);
     let mut plain = server.to_owned();
-    if let Some(login_end) = server.rfind('@').filter(|_| !server.starts_with('/')) {
+    if let Some(login_end) = server.rfind('@').filter(|_| !server.trim_start().starts_with('/')) {
         let login_start = server[..login_end].find("://").map_or(0, |scheme_end| scheme_end + 3);
         plain.replace_range(login_start..=login_end, "");
     }

@@ -21,7 +21,7 @@ fn an_address_reads_back_as_it_is_shown() {
     Target { cases: 5_000, seeds: &seeds, tokens: ADDRESS_TOKENS }.text(|text, _| {
         let Ok(topology) = with_primary(text) else { return false };
         let shown = topology.shards()[0].endpoints().primary.unwrap().to_string();
-        assert!(!shown.contains('@'));
+        assert!(!shown.contains('@') || shown.starts_with("unix://"));
         assert_eq!(primary(&with_primary(&shown).unwrap()), primary(&topology));
         assert_eq!(primary(&topology.file().without_credentials().try_into().unwrap()), primary(&topology));
         true
@@ -32,7 +32,8 @@ fn an_address_reads_back_as_it_is_shown() {
 fn a_password_in_an_address_is_never_shown() {
     Target { cases: 5_000, seeds: &["plain", "p@:/#%+ x", "%F0%9F%98%80"], tokens: ADDRESS_TOKENS }.text(
         |text, rng| {
-            let start = ["redis://:", "rediss://user:", "redis://:", "http://:", "redis:/:", ":"][rng.usize(..6)];
+            let start =
+                ["redis://:", "rediss://user:", "redis://:", "http://:", "redis:/:", ":", "//:"][rng.usize(..7)];
             let server = ["localhost", "[::1]:7001/2", "127.0.0.1:0"][rng.usize(..3)];
             let result = with_primary(&format!("{start}{SECRET}{text}{SECRET}@{server}"));
             assert_no_secret(&result);

@@ -8,5 +8,6 @@ mod primaries;
 mod repair;
 mod service;
 mod site;
+mod slips;
 #[path = "../support/mod.rs"]
 mod support;

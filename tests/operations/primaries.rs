@@ -123,9 +123,11 @@ fn a_primary_promoted_by_hand_is_adopted_and_old_files_follow() {
         edit(&cli, |file| place(file, &new, &[]));
         if !dies {
             cli.run("doctor").fails().says("two primaries");
-            cli.run("migrate --yes").fails().says("shardwise adopt");
+            cli.run("migrate --yes").fails().says("REPLICAOF").says("shardwise adopt");
+            callers.await_service();
+            cli.run("adopt --yes").fails().says("those writes would be lost");
         }
-        cli.run("adopt --yes").succeeds();
+        cli.run(if dies { "adopt --yes" } else { "adopt --yes --force" }).succeeds();
         cli.run("adopt --yes").succeeds();
         if dies {
             old.restart().unwrap();

@@ -214,9 +214,21 @@ impl Adoption {
                 "{earlier}, is still serving, and the new one has only what it held when it was retired; make that a \
                  replica with REPLICAOF, and run `shardwise migrate`"
             )),
+            Ok(old) if self.is_ahead_of_successor(visit.shard.name(), old) => Some(format!(
+                "{earlier}, has gone on serving since the new one was promoted, and those writes would be lost; to keep \
+                 them, make the new one its replica again with REPLICAOF, and run `shardwise migrate`"
+            )),
             Ok(_) | Err(Error::Unavailable(_)) => None,
             Err(error) => Some(format!("{earlier}, cannot be told to refuse old clients, so stop them first: {error}")),
         }
+    }
+
+    fn is_ahead_of_successor(&self, name: &str, old: &Seen) -> bool {
+        self.primaries.iter().any(|(shard, new, _)| {
+            shard.name() == name
+                && new.info.text("master_replid2") == old.info.text("master_replid")
+                && old.info.number("master_repl_offset") >= new.info.number("second_repl_offset")
+        })
     }
 
     fn is_replaced_by_former(&self, visit: &Visit) -> bool {

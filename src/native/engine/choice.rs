@@ -2,11 +2,12 @@
 
 use super::keeper;
 use super::link::Link;
-use super::nodes::{NodeState, ShardNodes};
+use super::nodes::{Node, NodeState, ShardNodes};
 use super::stall::Stall;
 use crate::native::Error;
 use crate::native::guard::deployment::Deployment;
 use crate::native::resp::Protocol;
+use crate::topology::Address;
 use std::sync::Arc;
 
 impl ShardNodes {
@@ -54,5 +55,14 @@ impl ShardNodes {
             return Err(Stall::Wait { cause, timeout: self.timeout() });
         }
         Ok(fit)
+    }
+
+    /// The node of a replica that has just been listed.
+    pub fn replica_node(self: &Arc<Self>, address: &Address, protocol: Protocol) -> Arc<Node> {
+        let node = Arc::<Node>::default();
+        node.start(|| {
+            Some(keeper::keep_replica(self.engine.upgrade()?, self.clone(), node.clone(), address.clone(), protocol))
+        });
+        node
     }
 }

@@ -2,10 +2,9 @@
 
 use super::link::Link;
 use super::meters::Meters;
-use super::{Engine, Task, keeper};
+use super::{Engine, Task};
 use crate::Shard;
 use crate::native::Error;
-use crate::native::resp::Protocol;
 use crate::topology::{Address, Servers};
 use parking_lot::{Mutex, RwLock};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -139,14 +138,5 @@ impl ShardNodes {
     /// Says which replica a caller's next reads go to.
     pub fn next_turn(&self) -> usize {
         self.turn.fetch_add(1, Relaxed)
-    }
-
-    /// The node of a replica that has just been listed.
-    pub fn replica_node(self: &Arc<Self>, address: &Address, protocol: Protocol) -> Arc<Node> {
-        let node = Arc::<Node>::default();
-        node.start(|| {
-            Some(keeper::keep_replica(self.engine.upgrade()?, self.clone(), node.clone(), address.clone(), protocol))
-        });
-        node
     }
 }

@@ -4,12 +4,13 @@ use super::durability::Persistence;
 use super::intent::Intent;
 use super::problems::{clash, has_retired, loss_problem, misplaced_problem, other_callers, unmatched_problem};
 use super::room::Memory;
-use super::{Event, Listener, Migration, Options, Step, compatibility, switch};
+use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch};
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
 use crate::native::admin::doctor::phase;
 use crate::native::admin::inspection::inspect;
 use crate::native::admin::scan::Scan;
+use crate::native::admin::shapes::{KeyShape, Shapes};
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::reach;
@@ -37,6 +38,8 @@ pub struct Check {
     pub to: Placement,
     /// The share of all ids that change their shard.
     pub moved_fraction: f64,
+    /// Whether the key rules change.
+    pub changes_rules: bool,
     /// What else will be done, and what the operator should know before saying yes.
     pub notes: Vec<String>,
     /// Each primary.
@@ -68,7 +71,12 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     let (intent, live) = (Intent::of(&site, options)?, &site.deployment);
     let flows = live.placement.flows(&intent.goal).into_iter();
     let moves = flows.filter(|flow| live.placement.names()[flow.from] != intent.goal.names()[flow.to]);
-    let is_due = intent.moves || intent.changes_rules || !intent.replaced.is_empty() || options.failover.is_some();
+    let stranded = followers::stranded(&site).await;
+    let is_due = !stranded.is_empty()
+        || intent.moves
+        || intent.changes_rules
+        || !intent.replaced.is_empty()
+        || options.failover.is_some();
     let mut check = Check {
         phase: phase(&site).filter(|_| live.migration.is_some()).unwrap_or(if is_due {
             Phase::Waiting
@@ -78,11 +86,18 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
         from: live.placement.clone(),
         to: intent.goal.clone(),
         moved_fraction: moves.fold(0.0, |sum, flow| sum + flow.share),
+        changes_rules: intent.changes_rules,
         notes: Vec::new(),
         servers: Vec::new(),
         census: None,
         problems: Vec::new(),
     };
+    check.notes.extend(stranded.iter().map(|(index, address)| {
+        format!(
+            "The former primary {address} becomes a replica of shard {}, which replaces its data.",
+            live.name(*index)
+        )
+    }));
     if live.is_unrecorded() {
         check.notes.push(
             "The placement record is upgraded from version 1, after which shardwise 0.1.0 cannot read it.".to_owned(),
@@ -101,6 +116,9 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
                 Ok(switch) => check.notes.push(switch.to_string()),
                 Err(error) => check.problems.push(error.to_string()),
             }
+        }
+        if intent.moves || intent.changes_rules {
+            check.notes.push("The rest of the edit is checked after that, and made only if it passes.".to_owned());
         }
         return Ok(check);
     }
@@ -154,7 +172,7 @@ impl Checker<'_> {
         let flows = Vec::from_iter(
             (0..shards.len()).flat_map(|source| begun.receivers(source).iter().map(move |&target| (source, target))),
         );
-        let is_cleared = self.check_joining(&shards);
+        let is_cleared = self.check_joining(&shards, &primaries).await?;
 
         let is_thorough = options.checks_every_key || options.orphans_folder.is_some() || self.intent.changes_rules;
         let is_sampled =
@@ -208,7 +226,7 @@ impl Checker<'_> {
     }
 
     /// Says for each shard whether all that it holds will be deleted first.
-    fn check_joining(&mut self, shards: &[Shard]) -> Vec<bool> {
+    async fn check_joining(&mut self, shards: &[Shard], primaries: &[Connection]) -> Result<Vec<bool>> {
         let (live, mut is_cleared) = (&self.site.deployment, vec![false; shards.len()]);
         for shard in &shards[live.shards.len()..] {
             let Some(seen) = self.survey.at(shard).and_then(|visit| visit.seen.as_ref().ok()) else { continue };
@@ -216,6 +234,9 @@ impl Checker<'_> {
             match &seen.found.record {
                 Some(record) if has_retired(record, live) => {
                     is_cleared[shard.index()] = true;
+                    let strangers = unmatched_keys(&self.begun, shard.index(), &primaries[shard.index()]).await?;
+                    let cause = format!("are on the server of shard {name} and match no rule, so they may be another program's; delete them, or use another server");
+                    self.check.problems.extend(list_shapes(&cause, &strangers).filter(|_| !self.begun.rules.disposable));
                     if keys > 0 {
                         self.check.notes.push(format!("Shard {name} still holds {keys} keys from before its server retired. They are deleted first."));
                     }
@@ -225,10 +246,13 @@ impl Checker<'_> {
                     record.shard(),
                     record.placement()
                 )),
+                None if keys > 0 && self.begun.rules.disposable => self.check.problems.push(format!(
+                    "the server of shard {name} holds {keys} keys that are not this cache's, and they would be deleted; give the new shard an empty server or database"
+                )),
                 None => {}
             }
         }
-        is_cleared
+        Ok(is_cleared)
     }
 
     fn check_keys(&mut self, census: &Census) {
@@ -292,4 +316,12 @@ impl Checker<'_> {
         }
         Ok(())
     }
+}
+
+async fn unmatched_keys(deployment: &Deployment, shard: usize, server: &Connection) -> Result<Vec<KeyShape>> {
+    let (mut scan, mut shapes) = (Scan::new(server), Shapes::default());
+    while let Some(page) = scan.next_page().await? {
+        page.iter().filter(|key| deployment.unit_of(key, shard).is_none()).for_each(|key| shapes.add(key, |_| false));
+    }
+    Ok(shapes.finish())
 }

@@ -75,8 +75,8 @@ async fn restore_failure(target: &Connection, payload: Option<&[u8]>) -> Result<
         )
         .await
     {
-        // A lack of room has its own message.
-        Err(Error::Redis(error)) => Ok(Some(error).filter(|error| error.code() != Some("OOM"))),
+        // A lack of room has its own message, and a replica has proved itself by copying its primary.
+        Err(Error::Redis(error)) => Ok(Some(error).filter(|error| !matches!(error.code(), Some("OOM" | "READONLY")))),
         result => result.map(|()| None),
     }
 }

@@ -11,6 +11,7 @@ mod courier;
 mod cutover;
 mod durability;
 mod fence;
+mod followers;
 mod hold;
 mod intent;
 mod outflow;
@@ -28,6 +29,7 @@ mod trim;
 
 pub use check::{BIG_KEY_BYTES, Check, ServerReport};
 
+use crate::native::admin::census::{self, Method, Sizing};
 use crate::native::admin::site::Site;
 use crate::native::admin::strays;
 use crate::native::guard::Listing;
@@ -47,6 +49,8 @@ use std::time::{Duration, Instant};
 
 /// After a lost server, attempts are made this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// Clients have read a new record within this time.
+const FOLLOWING_TIME: Duration = Duration::from_millis(600);
 /// A copy that is voided this often is not going to finish.
 const MAX_VOIDED_COPIES: u32 = 20;
 
@@ -161,7 +165,9 @@ impl Migration {
         let require_passed =
             |check: &Check| check.problems.first().map_or(Ok(()), |problem| Err(Error::Refused(problem.clone())));
         require_passed(check)?;
-        if Box::pin(self.switch_primaries()).await.map_err(Error::before_sending)? && check.moved_fraction > 0.0 {
+        let has_switched = Box::pin(self.switch_primaries()).await.map_err(Error::before_sending)?;
+        // Keys that new rules would hide may have been written while the operator read the plan.
+        if has_switched && check.moved_fraction > 0.0 || check.changes_rules {
             let rest = Self {
                 network: Network::default(),
                 listing: self.listing.clone(),
@@ -181,7 +187,26 @@ impl Migration {
             // Should this fail too, running the migration again goes on from there.
             _ = self.attempt(&run, None).await;
         }
-        outcome.map(|()| run.progress.moved())
+        outcome?;
+        if check.changes_rules {
+            self.require_all_in_view().await?;
+        }
+        Ok(run.progress.moved())
+    }
+
+    /// Finds keys of a new shape that callers wrote between the check and their learning of the new rules.
+    async fn require_all_in_view(&self) -> Result<()> {
+        let site = Site::settle(&self.network, &self.listing, None).await?;
+        if site.deployment.rules.disposable {
+            return Ok(());
+        }
+        tokio::time::sleep(FOLLOWING_TIME).await;
+        let (deployment, primaries) = (&site.deployment, site.connect_all().await?);
+        let method =
+            Method { deployment, sizing: Sizing::None, has_begun: true, earlier_rules: None, limit: &|_| u64::MAX };
+        let census = census::take(&method, &Vec::from_iter(primaries.iter().map(Some)), &|_, _| ()).await?;
+        let cause = "were written under the old rules just as the new ones took effect; run `shardwise repair` to send them home";
+        census::list_shapes(cause, &census.misplaced).map_or(Ok(()), |problem| Err(Error::Refused(problem)))
     }
 
     /// Undoes a migration that has not finished. Ids that have moved go back in the same way, with callers running.
@@ -260,6 +285,10 @@ impl Migration {
             let (site, survey) = Site::look(&self.network, &self.listing).await?;
             let intent = Intent::of(&site, &options)?;
             let Some(switch) = switch::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
+                for (index, _) in followers::stranded(&site).await {
+                    let (shard, primary) = (site.shard(index), &site.primary(index)?.seen.address);
+                    followers::repoint(&site, shard, primary, self.network.replica_addresses(shard).await?).await?;
+                }
                 return Ok(switched > 0);
             };
             let mut site = Site::settle(&self.network, &self.listing, Some(&site.deployment)).await?;

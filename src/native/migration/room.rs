@@ -41,6 +41,18 @@ impl Memory {
         })
     }
 
+    /// Why this server would evict or refuse keys as the successor of another, if it would.
+    pub fn overflow(self, old: Self) -> Option<String> {
+        // A server that evicts hovers about its limit, so an equal limit is no worse than before.
+        let percent = if self.limit < old.limit { FILL_PERCENT } else { 200 - FILL_PERCENT };
+        (self.limit > 0 && old.used > self.limit / 100 * percent).then(|| {
+            format!(
+                "the shard uses {} bytes, and that server has room for {}; raise its maxmemory",
+                old.used, self.limit
+            )
+        })
+    }
+
     pub fn room(self) -> u64 {
         if self.limit == 0 { u64::MAX } else { (self.limit / 100 * FILL_PERCENT).saturating_sub(self.used) }
     }

@@ -30,7 +30,7 @@ impl Attempt<'_> {
         let live = self.deployment();
         let is_fresh = live.migration.is_none() && begun.migration.is_some();
         if is_fresh {
-            self.clear_joining(&live).await?;
+            self.clear_joining(&live, &Deployment::new(begun.clone())).await?;
             self.run.has_begun_it.store(true, Relaxed);
             self.publish(self.next(&begun), false).await?;
         } else if live.migration.is_some() {
@@ -80,10 +80,11 @@ impl Attempt<'_> {
     }
 
     /// A server that once retired from this deployment still has its keys from then, which must never be live again.
-    async fn clear_joining(&self, live: &Deployment) -> Result<()> {
-        for (_, server) in self.present().into_iter().skip(live.shards.len()) {
+    async fn clear_joining(&self, live: &Deployment, begun: &Deployment) -> Result<()> {
+        for (shard, server) in self.present().into_iter().skip(live.shards.len()) {
             if store::read(&server.reader).await?.record.is_some_and(|record| problems::has_retired(&record, live)) {
-                trim::by_scan(self, server, |_| true).await?;
+                trim::by_scan(self, server, |key| begun.rules.disposable || begun.unit_of(key, shard).is_some())
+                    .await?;
             }
         }
         Ok(())

@@ -2,10 +2,12 @@
 
 use super::durability::replicate;
 use super::fence::{FENCE_KEY, transaction};
+use super::followers::{follow, repoint};
 use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready};
 use super::intent::Intent;
+use super::room::Memory;
 use super::server::Server;
-use super::{Options, problems};
+use super::{Options, compatibility, problems};
 use crate::Shard;
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
@@ -13,7 +15,7 @@ use crate::native::guard::layout::{Place, random_id};
 use crate::native::guard::record::{Own, Record};
 use crate::native::guard::store;
 use crate::native::guard::survey::{Seen, Survey};
-use crate::native::net::{Connection, dial};
+use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
 use std::time::{Duration, Instant};
@@ -136,7 +138,8 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
                 }
                 false if record.is_some() => {
                     return refuse(
-                        "it has been promoted by hand, so both are primaries; to retire the old one, run `shardwise adopt`",
+                        "it has been promoted by hand, so both are primaries; run REPLICAOF on it with the primary's address first, \
+                         or retire the old one with `shardwise adopt`",
                     );
                 }
                 false => {
@@ -161,7 +164,23 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         }
         Err(error) => return Err(error),
     };
+    if let Some(cause) = unfitness(site, index, listed, &new.address).await? {
+        return refuse(&cause);
+    }
     Ok(Switch { index, listed: listed.clone(), kind })
+}
+
+/// Why the new server could not keep the shard's keys, if it could not. A replica ignores its `maxmemory` until it is promoted.
+async fn unfitness(site: &Site<'_>, index: usize, listed: &Shard, address: &Address) -> Result<Option<String>> {
+    let (new, database) = (site.network.connect_admin(listed, address).await?, listed.settings().database);
+    let memory = Memory::of(&new, database).await?;
+    if site.primary(index).is_err() {
+        return Ok(memory.overflow(memory).filter(|_| !site.deployment.rules.disposable));
+    }
+    let old = site.connect(index).await?;
+    let overflow = memory.overflow(Memory::of(&old, database).await?);
+    let incompatibility = compatibility::problems(&[(0, 1)], &[old, new]).await?.pop();
+    Ok(overflow.or(incompatibility).filter(|_| !site.deployment.rules.disposable))
 }
 
 /// Replication takes a whole server, so no other shard may be on it, and every caller must take part in the hold.
@@ -220,19 +239,7 @@ impl Switch {
             }
         }
         followers.extend(network.replica_addresses(old).await.unwrap_or_default());
-        followers.sort_by_key(Address::to_string);
-        followers.dedup_by(|one, other| one.is_same_server(other));
-        for follower in followers.iter().filter(|follower| !follower.is_same_server(&address)) {
-            // Only a server that holds this shard's data, or none, may be made to copy it. `doctor` tells of the others.
-            let Ok(server) = network.connect_admin(&self.listed, follower).await else { continue };
-            let is_ours = store::read(&server)
-                .await
-                .is_ok_and(|found| found.record.is_some_and(|record| record.shard() == old.name()));
-            if is_ours || server.info("keyspace").await.is_ok_and(|info| info.databases().is_empty()) {
-                follow(&server, &self.listed, Some(&address)).await?;
-            }
-        }
-        Ok(())
+        repoint(site, &self.listed, &address, followers).await
     }
 
     fn succeeded(&self, site: &Site<'_>) -> Deployment {
@@ -351,37 +358,4 @@ async fn await_first_copy(replica: &Connection, options: &Options) -> Result<()>
         "the new server of {} cannot copy the old one; see its log, or give the shard a new name, and its keys are moved",
         replica.server
     )))
-}
-
-/// Makes a server the replica of another, or of none, and has it stay so after a restart if it has a file to note that in.
-async fn follow(server: &Connection, shard: &Shard, primary: Option<&Address>) -> Result<()> {
-    let mut command = redis::cmd("REPLICAOF");
-    match primary {
-        None => _ = command.arg("NO").arg("ONE"),
-        Some(primary) => {
-            command.arg(primary.host()).arg(primary.port());
-            let login = primary.credentials();
-            if let (Some(password), Some("")) =
-                (dial::password(shard, login)?, server.setting("masterauth").await?.as_deref())
-            {
-                let user = login.username.as_deref().unwrap_or_default();
-                // An error could echo the password, and the replica's log will tell of the outcome.
-                _ = server
-                    .replies(redis::pipe().cmd("CONFIG").arg(&["SET", "masteruser", user]).cmd("CONFIG").arg(&[
-                        "SET",
-                        "masterauth",
-                        &password,
-                    ]))
-                    .await;
-            }
-        }
-    }
-    server.query::<()>(&command).await.map_err(|error| match error {
-        Error::Redis(error) => Error::Refused(format!(
-            "{} refuses REPLICAOF ({error}); give the shard a new name, and its keys are moved",
-            server.server
-        )),
-        other => other,
-    })?;
-    server.replies(redis::pipe().cmd("CONFIG").arg("REWRITE")).await.map(drop)
 }

@@ -1,0 +1,85 @@
+//! Points a shard's other servers at its primary.
+
+use crate::Shard;
+use crate::native::admin::site::Site;
+use crate::native::guard::store;
+use crate::native::net::{Connection, dial};
+use crate::native::{Error, Result};
+use crate::topology::{Address, Servers};
+
+/// Retired primaries that the file lists as replicas, and that follow nobody, with their shards' positions. A switch that
+/// is killed just after its decision leaves one.
+pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
+    let mut stranded = Vec::new();
+    for (index, member) in site.deployment.shards.iter().enumerate() {
+        let shard = site.shard(index);
+        let Servers::Fixed { replicas, .. } = shard.servers() else { continue };
+        for address in replicas.iter().filter(|_| member.term > 0 && site.primary(index).is_ok()) {
+            let Ok(server) = site.network.connect_admin(shard, address).await else { continue };
+            let (Ok(found), Ok(info)) = (store::read(&server).await, server.info("replication").await) else {
+                continue;
+            };
+            let record = found.record.filter(|record| record.deployment.is_same_deployment(&site.deployment));
+            if !info.is_replica() && record.is_some_and(|it| it.shard() == member.name && it.own.term < member.term) {
+                stranded.push((index, address.clone()));
+            }
+        }
+    }
+    stranded
+}
+
+/// Only a server that holds this shard's data, or none, is made to copy the primary. `doctor` tells of the others.
+pub(super) async fn repoint(
+    site: &Site<'_>,
+    shard: &Shard,
+    primary: &Address,
+    mut followers: Vec<Address>,
+) -> Result<()> {
+    let databases = site.network.connect_admin(shard, primary).await?.info("keyspace").await?.databases();
+    followers.sort_by_key(Address::to_string);
+    followers.dedup_by(|one, other| one.is_same_server(other));
+    for follower in followers.iter().filter(|follower| !follower.is_same_server(primary)) {
+        let Ok(server) = site.network.connect_admin(shard, follower).await else { continue };
+        let (Ok(found), Ok(keyspace)) = (store::read(&server).await, server.info("keyspace").await) else { continue };
+        let is_ours = found.record.is_some_and(|record| {
+            record.shard() == shard.name() && record.deployment.is_same_deployment(&site.deployment)
+        });
+        if keyspace.databases().iter().all(|database| is_ours && databases.contains(database)) {
+            follow(&server, shard, Some(primary)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a server the replica of another, or of none, and has it stay so after a restart if it has a file to note that in.
+pub(super) async fn follow(server: &Connection, shard: &Shard, primary: Option<&Address>) -> Result<()> {
+    let mut command = redis::cmd("REPLICAOF");
+    match primary {
+        None => _ = command.arg("NO").arg("ONE"),
+        Some(primary) => {
+            command.arg(primary.host()).arg(primary.port());
+            let login = primary.credentials();
+            if let (Some(password), Some("")) =
+                (dial::password(shard, login)?, server.setting("masterauth").await?.as_deref())
+            {
+                let user = login.username.as_deref().unwrap_or_default();
+                // An error could echo the password, and the replica's log will tell of the outcome.
+                _ = server
+                    .replies(redis::pipe().cmd("CONFIG").arg(&["SET", "masteruser", user]).cmd("CONFIG").arg(&[
+                        "SET",
+                        "masterauth",
+                        &password,
+                    ]))
+                    .await;
+            }
+        }
+    }
+    server.query::<()>(&command).await.map_err(|error| match error {
+        Error::Redis(error) => Error::Refused(format!(
+            "{} refuses REPLICAOF ({error}); give the shard a new name, and its keys are moved",
+            server.server
+        )),
+        other => other,
+    })?;
+    server.replies(redis::pipe().cmd("CONFIG").arg("REWRITE")).await.map(drop)
+}

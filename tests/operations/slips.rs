@@ -1,0 +1,92 @@
+//! Edits that would lose or hide keys, and are refused.
+
+use crate::site::*;
+use crate::support::*;
+use serde_json::json;
+use shardwise::native::migration::{Migration, Options};
+use shardwise::native::redis::Cmd;
+
+#[test]
+fn a_switch_to_a_server_that_would_evict_or_never_save_is_refused() {
+    let old = server_with(&["save 3600 1"]);
+    let small = server_with(&["save 3600 1", "maxmemory 4mb", "maxmemory-policy allkeys-lru"]);
+    let (b, forgetful) = (server(), server_with(&["save \"\""]));
+    let first = file_of([&old, &b]);
+    let cli = Cli::new(&first);
+    fill(&first, &"v".repeat(20_000_000 / IDS));
+    for (new, cause) in [(&small, "raise its maxmemory"), (&forgetful, "never saves")] {
+        edit(&cli, |file| file["shards"][0]["primary"] = new.address().into());
+        cli.run("migrate --yes").fails().says(cause);
+        assert_eq!((new.info("role"), new.keys().len()), ("master".to_owned(), 0));
+    }
+}
+
+#[test]
+fn a_switch_leaves_alone_another_deployments_server_that_is_listed_as_a_replica() {
+    let [old, theirs] = servers();
+    let (new, first) = (replica_of(&old), file_of([&old]));
+    fill(&first, "ours");
+    fill(&file_of([&theirs]), "theirs");
+    let cli = Cli::new(&first);
+    edit(&cli, |file| {
+        file["shards"][0]["primary"] = new.address().into();
+        file["shards"][0]["replicas"] = json!([old.address(), theirs.address()]);
+    });
+    cli.run("migrate --yes");
+    assert_eq!((theirs.info("role"), count(&file_of([&theirs]), "theirs")), ("master".to_owned(), IDS));
+    assert_eq!(count(&first, "ours"), IDS);
+}
+
+#[test]
+fn a_wrong_rule_is_refused_when_it_comes_with_a_switch() {
+    let [old, b] = servers();
+    let (new, first) = (replica_of(&old), file_of([&old, &b]));
+    fill(&first, "kept");
+    let cli = Cli::new(&first);
+    edit(&cli, |file| {
+        file["shards"][0]["primary"] = new.address().into();
+        file["keys"] = json!(["k:*:<id>"]);
+    });
+    cli.run("migrate --yes").fails().says("correct the rule");
+    assert_eq!(cli.run("export").succeeds().json()["keys"], first["keys"]);
+}
+
+#[test]
+fn a_rule_is_refused_if_it_would_hide_keys_that_were_written_after_its_check() {
+    let servers = servers::<2>();
+    let mut first = file_of(&servers);
+    first["keys"] = json!(["k:<id>:*", "job:<id>"]);
+    fill(&first, "kept");
+    let mut edited = first.clone();
+    edited["keys"][1] = "job:<id>:*".into();
+    let migration = Migration::new(topology(&edited), Options::default()).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let check = runtime.block_on(migration.check(&|_| ())).unwrap();
+    assert_eq!(check.problems, [""; 0]);
+    batch(&first, (0..100).map(|id| (format!("{id}:y"), Cmd::set(format!("job:{id}:y"), 1))));
+    assert_fails(runtime.block_on(migration.run(&check, &|_| ())), "REFUSED", "job:");
+    assert_eq!(Cli::new(&first).run("export").succeeds().json()["keys"], first["keys"]);
+}
+
+#[test]
+fn another_programs_keys_on_a_joining_server_are_never_deleted() {
+    let [a, b, c] = servers();
+    let first = file_of([&a, &b]);
+    fill(&first, "kept");
+    let cli = Cli::new(&first);
+    abandon_growth(&cli, &a, &c);
+    cli.run("migrate --cancel --yes").succeeds();
+    c.exec("SET invoice:1 theirs");
+    cli.run("migrate --yes").fails().says("invoice:").says("another program's");
+    assert_eq!(c.keys(), ["invoice:1"]);
+
+    let [cache, used] = servers();
+    let mut file = file_of([&cache]);
+    file["disposable"] = true.into();
+    fill(&file, "cached");
+    used.exec("SET invoice:1 theirs");
+    let cli = Cli::new(&file);
+    edit(&cli, |file| file["shards"].as_array_mut().unwrap().push(json!({ "name": "b", "primary": used.address() })));
+    cli.run("migrate --yes").fails().says("not this cache's");
+    assert_eq!(used.keys(), ["invoice:1"]);
+}
