@@ -39,7 +39,7 @@ pub(crate) enum AddressError {
     UnknownParameter(String),
     #[error("what follows the address is not a list of parameters such as name=value")]
     MalformedParameter,
-    #[error("the path of a Unix socket must start with /")]
+    #[error("the path of a Unix socket must start with /, and hold no ?, # or comma")]
     SocketPath,
 }
 
@@ -94,7 +94,8 @@ impl Address {
             credentials.password = Some(Password::Text(decode(password)?.into()));
         }
         let (host, port) = if is_socket {
-            (server.starts_with('/').then(|| server.to_owned()).ok_or(AddressError::SocketPath)?, 0)
+            let is_plain = !server.contains(['?', ',', '#']) && !server.contains("://") && server.trim_end() == server;
+            ((server.starts_with('/') && is_plain).then(|| server.to_owned()).ok_or(AddressError::SocketPath)?, 0)
         } else {
             let (host, port) = split_server(server)?;
             (host, port.map_or(Some(default_port), digits).filter(|&port| port != 0).ok_or(AddressError::Port)?)

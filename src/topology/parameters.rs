@@ -63,8 +63,10 @@ impl<'text> Parameter<'text> {
 pub(super) fn without_login(text: &str) -> String {
     let (server, parameters) = split(text);
     let mut plain = server.to_owned();
-    if let Some(login_end) = server.rfind('@').filter(|_| !server.trim_start().starts_with('/')) {
-        let login_start = server[..login_end].find("://").map_or(0, |scheme_end| scheme_end + 3);
+    let login_start = server.find("://").map_or(0, |scheme_end| scheme_end + 3);
+    let is_path = server[login_start..].trim_start().starts_with('/');
+    if let Some(login_end) = server.rfind('@').filter(|_| !is_path) {
+        let login_start = if login_start > login_end { 0 } else { login_start };
         plain.replace_range(login_start..=login_end, "");
     }
     let (mut separator, next) = if server.contains("://") { ('?', '&') } else { (',', ',') };
