@@ -7,7 +7,7 @@ CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.j
 export WRANGLER_SEND_METRICS ?= false
 export CLOUDFLARE_CF_FETCH_ENABLED ?= false
 
-.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-packages test-upgrade bench clean
+.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-clients test-packages test-upgrade bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -63,6 +63,11 @@ test-js: package worker
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:
 	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration -- --ignored other_servers
+
+# Other languages' client libraries and frameworks, through the proxy.
+test-clients:
+	$(WITH) wasm -- cargo build --features cli --bins --example stock-redis-rs
+	$(WITH) node redis java spring java-clients redis-py go -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
 
 # What `cargo install` and `cargo package` give.
 test-packages:

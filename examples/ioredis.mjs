@@ -1,35 +1,16 @@
-// Runs a command on an id's shard with ioredis.
+// Counts a user's visits with ioredis. The proxy finds the id in the key, by the rule "visits:<id>" in the topology, and
+// follows failovers and migrations. So the service has no topology and no routing code.
 //
-//   npm install shardwise ioredis
-//   node ioredis.mjs topology.json write user1 SET cart:user1 apples
-//   node ioredis.mjs topology.json read user1 GET cart:user1
+//   shardwise proxy &
+//   npm install ioredis
+//   node ioredis.mjs user1
 import { Redis } from "ioredis";
-import { readFileSync } from "node:fs";
-import { Router } from "shardwise";
 
-const [file, role, id, command, ...args] = process.argv.slice(2);
-const router = new Router(readFileSync(file, "utf8"));
-
-/** @type {Map<string, Redis>} */
-const connections = new Map();
-
-/**
- * The connection to an id's primary, or for a read to one of its replicas.
- * @type {(id: string, role: "read" | "write") => Redis}
- */
-function connectionFor(id, role) {
-  const route = router.route(id);
-  if (route.moving) throw new Error(`${id} is moving from ${route.from.shard} to ${route.to.shard}; try again later`);
-  if (route.primary === null) throw new Error("for a Sentinel shard, give ioredis its sentinels and master_name");
-  const address = (role === "read" && route.replicas[0]) || route.primary;
-  const url = `${address.startsWith("rediss://") ? "" : "redis://"}${address}/${route.database}`;
-  // Routes hold no credentials.
-  if (!connections.has(url)) connections.set(url, new Redis(url, { password: process.env.REDIS_PASSWORD }));
-  return connections.get(url);
-}
+const [id] = process.argv.slice(2);
+const redis = new Redis(process.env.REDIS_URL ?? "redis://127.0.0.1:6380");
 
 try {
-  console.log(await connectionFor(id, role).call(command, ...args));
+  console.log(await redis.incr(`visits:${id}`));
 } finally {
-  for (const connection of connections.values()) connection.disconnect();
+  redis.disconnect();
 }

@@ -1,12 +1,12 @@
 // The package as users get it: packed, then installed in a project outside the checkout.
 import assert from "node:assert/strict";
-import { copyFileSync, globSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { copyFileSync, globSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { before, test } from "node:test";
 import { build, createServer, preview } from "vite";
 import { startChromium } from "../../scripts/chromium.mjs";
 import { startWorker } from "../../scripts/workerd.mjs";
-import { CLI, examplesIn, run, startShards, temporaryFolder, TWO, until } from "./support.mjs";
+import { examplesIn, run, temporaryFolder, TWO } from "./support.mjs";
 
 const project = temporaryFolder();
 const inProject = { cwd: project };
@@ -27,7 +27,6 @@ before(async () => {
   const tarball = (await run("npm", ["pack", "--silent", resolve("pkg")], inProject)).trim();
   write("package.json", '{ "private": true }');
   await run("npm", ["install", "--offline", "--no-audit", "--no-fund", `./${tarball}`], inProject);
-  symlinkSync(resolve("node_modules/ioredis"), join(project, "node_modules/ioredis"));
 });
 
 test("Node imports it and requires it", async () => {
@@ -106,18 +105,4 @@ test("the manual's examples print what it says", async () => {
   const examples = examplesIn("docs/javascript.md", "js", "text");
   assert.ok(examples.length >= 5);
   for (const { code, output } of examples) assert.equal(await node("--input-type=module", "--eval", code), output);
-});
-
-test("the ioredis example and the Rust client read each other's writes", async (t) => {
-  const shards = await startShards();
-  t.after(shards.stop);
-  copyFileSync("examples/ioredis.mjs", join(project, "ioredis.mjs"));
-  const example = async (...args) => (await node("ioredis.mjs", shards.file, ...args)).trim();
-  const rust = (...args) => run(CLI, ["--topology", shards.file, "--json", "exec", ...args]);
-  for (const id of ["user1", "user2", "用户😀"]) {
-    await rust(id, "SET", `note:${id}`, "from Rust");
-    await until("the replica", async () => (await example("read", id, "GET", `note:${id}`)) === "from Rust");
-    await example("write", id, "SET", `note:${id}`, "from Node");
-    assert.equal(JSON.parse(await rust(id, "GET", `note:${id}`)).ok, "from Node");
-  }
 });
