@@ -15,6 +15,7 @@ use serde::Serialize;
 
 const BIGGEST_KEYS: usize = 10;
 const EXAMPLES_PER_RULE: usize = 3;
+const NOTABLE_DUMP_BYTES: u64 = 256 * 1024;
 
 /// The result of scanning every primary.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -57,6 +58,9 @@ pub struct ShardCensus {
     pub leaving: u64,
     /// The memory of the keys that it brings here.
     pub arriving_bytes: u64,
+    /// The memory of the biggest of those that must come whole. Its dump takes as much again while it is restored.
+    #[serde(skip)]
+    pub(crate) dump_bytes: u64,
     /// Whether only some of its keys were read, from which `leaving` and the memory are estimated.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_sampled: bool,
@@ -160,6 +164,15 @@ pub(crate) async fn take(
             let measured = tally.lock().count(holder, page);
             let sizes =
                 sizes(primary, measured.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>().into_iter()).await?;
+            for ((key, target), size) in measured.iter().zip(&sizes) {
+                if let Some(target) = *target
+                    && size.bytes() >= NOTABLE_DUMP_BYTES
+                    && goes_whole(primary, key).await?
+                {
+                    let dump_bytes = &mut tally.lock().census.shards[target].dump_bytes;
+                    *dump_bytes = size.bytes().max(*dump_bytes);
+                }
+            }
             let mut tally = tally.lock();
             for ((key, target), size) in measured.iter().zip(sizes) {
                 tally.weigh(holder, key, size.bytes());
@@ -178,6 +191,12 @@ pub(crate) async fn take(
         std::mem::replace(&mut *tally.lock(), Tally::new(method));
     (census.heaviest, census.heaviest_shortfall_bytes) = heaviest.finish();
     Ok(Census { unmatched: unmatched.finish(), misplaced: misplaced.finish(), hidden: hidden.finish(), ..census })
+}
+
+/// A stream or a module's key cannot be copied in pieces.
+async fn goes_whole(server: &Connection, key: &[u8]) -> Result<bool> {
+    let kind: String = server.query(redis::cmd("TYPE").arg(key)).await?;
+    Ok(!["none", "string", "list", "set", "zset", "hash"].contains(&kind.as_str()))
 }
 
 impl<'a> Tally<'a> {

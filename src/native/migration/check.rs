@@ -200,7 +200,9 @@ impl Checker<'_> {
         }
         for ((shard, primary), keys) in shards.iter().zip(&primaries).zip(&census.shards) {
             let memory = Memory::of(primary, shard.settings().database).await?;
-            let shortage = memory.shortage(shard.name(), keys.arriving_bytes).filter(|_| !begun.rules.disposable);
+            let shortage = memory
+                .shortage(shard.name(), keys.arriving_bytes + keys.dump_bytes)
+                .filter(|_| !begun.rules.disposable);
             self.check.problems.extend(shortage.or_else(|| memory.refusal(shard.name())));
             let is_durable = Persistence::of(primary).await? == Persistence::AppendOnly
                 && primary.setting("appendfsync").await?.as_deref() == Some("always");

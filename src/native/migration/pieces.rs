@@ -42,7 +42,7 @@ pub(super) async fn carry(courier: &Courier<'_>, parcel: Parcel, size: u64) -> R
     match kind.as_str() {
         "none" => {}
         "string" => pieces.string().await?,
-        "list" => pieces.list().await?,
+        "list" => pieces.list(size).await?,
         "set" => pieces.scanned(b"SSCAN", b"SADD").await?,
         "zset" => pieces.scanned(b"ZSCAN", b"ZADD").await?,
         "hash" => pieces.scanned(b"HSCAN", b"HSET").await?,
@@ -100,9 +100,12 @@ impl Pieces<'_> {
         Ok(())
     }
 
-    async fn list(&mut self) -> Result<()> {
+    async fn list(&mut self, size: u64) -> Result<()> {
         let (length, mut start) = (self.length(b"LLEN").await?, 0);
+        // A list is read in order, so small elements so far say nothing of those to come. The average does.
+        let most_elements = (length * SHIPMENT_BYTES / size.max(1)).max(1);
         while start < length {
+            self.elements = self.elements.min(most_elements);
             let range = [start, start + self.elements - 1].map(|end| end.to_string());
             start += self.elements;
             let Some(frame) = self.ask(b"LRANGE", &range.each_ref().map(|end| end.as_bytes())).await? else { break };
