@@ -81,7 +81,8 @@ pub(super) async fn await_answers(
         let Callers { mut links, others } = list(&server.reader).await?;
         links.retain(|_, link| !matches!(&link.answer, Some(Answer::Seen(seen)) if seen == revision));
         let refusal = links.values().find_map(|link| match &link.answer {
-            Some(Answer::Objects(cause)) => {
+            // Until it has looked again, a client may still object to rules that have since been corrected.
+            Some(Answer::Objects(cause)) if is_late => {
                 Some(format!("the client at {} objects: {cause}; correct the \"keys\" rules", link.address))
             }
             Some(Answer::Unready(cause)) if is_late && wait == READY_WAIT => Some(format!(
