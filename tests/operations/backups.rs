@@ -119,8 +119,9 @@ fn after_a_shrink_an_older_backup_refuses_the_ids_that_it_lacks_until_the_loss_i
     cli.run("repair --yes").succeeds();
     assert!(filled(&a).len() < had && refused().len() > 20);
     cli.run("doctor").fails().says("shardwise adopt");
+    cli.run(&format!("repair --yes --revive a --from {}", b.address())).succeeds();
     cli.run("adopt --yes").succeeds();
-    assert!(refused().is_empty());
+    assert_eq!(count(&first, "old"), IDS);
     cli.run("doctor").succeeds();
 }
 
@@ -222,4 +223,72 @@ fn a_backup_that_is_restored_in_a_later_migration_is_repaired_and_the_migration_
     callers.stop();
     assert_eq!((count(&first, "old"), [&a, &b, &c, &d].map(|it| filled(it).len()).iter().sum()), (stays, stays));
     cli.run("doctor").succeeds();
+}
+
+#[test]
+fn a_lost_shard_is_revived_from_spare_servers_while_the_others_keep_their_newer_data() {
+    let [a, b, mut c, mut spare_a, mut spare_b] = servers();
+    let first = file_of([&a, &b]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "old");
+    restore(&mut spare_a, &back_up(&a));
+    restore(&mut spare_b, &back_up(&b));
+    add_shard(&cli, "c", &c);
+    fill(&first, "new");
+    let (lost, spared) = (filled(&c).len(), spare_a.keys());
+    let revive = format!("repair --yes --revive c --from {} --from {}", spare_a.address(), spare_b.address());
+    cli.run(&revive).fails().says("has lost no data");
+    restart_empty(&mut c);
+    callers.await_service();
+    let id = id_on(&cli.load("topology.json"), "c");
+    cli.run(&format!("exec {id} SET {} new", key(&id))).succeeds();
+
+    let [empty, foreign] = servers();
+    fill(&file_of([&foreign]), "foreign");
+    for (wrong, cause) in [(&empty, "no placement record"), (&foreign, "another deployment"), (&a, "deployment itself")]
+    {
+        cli.run(&format!("repair --yes --revive c --from {}", wrong.address())).fails().says(cause);
+    }
+    for _ in 0..2 {
+        cli.run(&revive).succeeds();
+        assert_eq!((count(&first, "old"), count(&first, "new")), (lost - 1, IDS - lost + 1));
+    }
+    assert_eq!(spare_a.keys(), spared);
+    cli.run("adopt --yes").succeeds();
+    cli.run("doctor").succeeds();
+    callers.stop();
+}
+
+#[test]
+fn a_client_that_knows_more_overrules_an_old_file_that_was_first_to_mark_the_empty_servers() {
+    let mut shards = servers::<3>();
+    let first = file_of(&shards[..2]);
+    let cli = Cli::new(&first);
+    fill(&first, "old");
+    add_shard(&cli, "c", &shards[2]);
+    let (proxy, id) = (crate::support::proxy::Proxy::start(&cli, ""), id_on(&cli.load("topology.json"), "c"));
+    (0..20).for_each(|id| proxy.exec(&format!("GET {}", key(id))));
+    proxy.signal("STOP");
+    shards.iter_mut().for_each(restart_empty);
+    let callers = Callers::start(&first);
+    proxy.signal("CONT");
+    eventually("the proxy serves", || proxy.try_run::<()>(&["SET", &key(&id), "new"]).is_ok());
+    eventually("the old file leads to the new shard", || count(&first, "new") == 1);
+    callers.stop();
+    cli.run("doctor").fails().says("was found empty");
+}
+
+#[test]
+fn callers_recover_when_every_server_is_flushed_in_a_migration() {
+    let shards = servers::<3>();
+    let first = file_of(&shards[..2]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    fill(&first, "old");
+    abandon_growth(&cli, &shards[0], &shards[2]);
+    shards.iter().for_each(|server| server.exec("FLUSHALL"));
+    eventually("the records are back", || shards[..2].iter().all(|server| !server.record().is_null()));
+    fill(&first, "new");
+    cli.run("migrate --yes").succeeds();
+    callers.stop();
+    assert_eq!(count(&first, "new"), IDS);
 }

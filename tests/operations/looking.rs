@@ -38,6 +38,7 @@ fn one_ids_keys_are_shown_and_erased_wherever_they_lie() {
         [format!("k:{id}:stray"), "list", true, false]
     ]);
     assert_eq!(facts.collect::<Value>(), expected);
+    cli.run("keys k:77:v").succeeds().says("a key of the id \"77\"");
     cli.run(&format!("keys {id} --delete")).fails().says("b (misplaced)").says("nothing was changed");
     cli.run_with_input(&format!("keys {id} --delete"), b"yes\n").succeeds().says("Deleted 3 keys");
     cli.run(&format!("keys {id} --delete")).succeeds().says("has 0 keys");

@@ -39,6 +39,9 @@ impl Args {
             print_table(&["KEY", "SHARD", "TYPE", "MEMORY", "TTL"], keys.iter().map(row))?;
         }
         eprintln!("The id {:?} belongs on shard {}, and has {} keys.", self.id, found.shard(), keys.len());
+        if let Some(id) = found.id_in(&self.id).filter(|_| keys.is_empty()) {
+            eprintln!("That looks like a key of the id {id:?}, which is what to give.");
+        }
         if self.delete {
             found.require_erasable()?;
             confirm("Delete them for good?", self.yes || keys.is_empty())?;

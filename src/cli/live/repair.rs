@@ -24,7 +24,7 @@ Examples:
   shardwise repair --check
   shardwise repair --save removed
   shardwise repair --delete --save removed
-  shardwise repair --revive c")]
+  shardwise repair --revive c --from 127.0.0.1:7009")]
 pub struct Args {
     /// Do not ask
     #[arg(long, short)]
@@ -41,7 +41,10 @@ pub struct Args {
     /// Send this shard the stale copies of its keys, since it has lost its own; keys deleted since the backup return (repeatable)
     #[arg(long, value_name = "SHARD")]
     revive: Vec<String>,
-    /// Go on although a rule looks wrong, or stale copies may be the last ones
+    /// With --revive: copy its keys from this server, which holds a backup or is a removed shard, and repair nothing else (repeatable)
+    #[arg(long, value_name = "ADDRESS", requires = "revive", conflicts_with = "save")]
+    from: Vec<String>,
+    /// Go on although a rule looks wrong, stale copies may be the last ones, or a revived shard has lost nothing
     #[arg(long)]
     force: bool,
 }
@@ -50,6 +53,7 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let mut options = RepairOptions::default();
         (options.folder, options.deletes, options.revived) = (self.save.clone(), self.delete, self.revive.clone());
+        options.donors = self.from.clone();
         let (repair, mut found) = (Repair::prepare(context.load_listing()?, options).await?, 0);
         let mut list = |key: Misplaced<'_>| {
             found += 1;
@@ -60,7 +64,7 @@ impl Args {
             print_line(format_args!("… and {} more, which --check lists.", found - KEYS_SHOWN))?;
         }
         let verbs = ["to send home", "in conflict, to keep", "stale, to delete", "to save and delete"];
-        report(context, "planned", &plan.fates, &format!("Misplaced keys: {}.", summary(&plan.fates, verbs)))?;
+        report(context, "planned", &plan.fates, &format!("Keys: {}.", summary(&plan.fates, verbs)))?;
         if let Some(objection) = plan.objection.filter(|_| !self.force) {
             bail!(Error::Refused(format!("{objection}\n(--force goes on all the same)")));
         } else if self.check || found == 0 && !repair.has_marks() {
@@ -90,7 +94,7 @@ impl Args {
         report(context, if must_stop.get() { "stopped" } else { "done" }, &done, &format!("Repaired: {text}."))?;
         if must_stop.get() {
             bail!("interrupted; run `shardwise repair` again to do the rest");
-        } else if done.conflict > 0 {
+        } else if done.conflict > 0 && self.from.is_empty() {
             bail!(Error::Refused(format!(
                 "{} keys exist on both shards, and both copies are kept; callers see the one at home, so read the other \
                  with `shardwise exec --shard`, then remove it with `shardwise repair --delete --save FOLDER`",
@@ -114,7 +118,7 @@ fn show(context: &Context, event: &str, key: &Misplaced<'_>) -> Result<(), Error
             Fate::Stale => "is a stale copy".to_owned(),
             Fate::Delete => format!("belongs on {home}, and is to be deleted"),
         };
-        print_line(format_args!("{} on shard {} {fate}", key.key, key.shard))
+        print_line(format_args!("{} on {} {fate}", key.key, key.shard))
     };
     printed.map_err(|error| Error::Config(format!("cannot print the keys: {error}")))
 }

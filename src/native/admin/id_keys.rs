@@ -78,6 +78,14 @@ impl IdKeys {
         &self.keys
     }
 
+    /// The id in a text that is itself a key, which is an easy thing to give in place of an id.
+    pub fn id_in(&self, text: &str) -> Option<String> {
+        match self.deployment.key_rules().owner(text.as_bytes()) {
+            KeyOwner::Id { id, .. } if id != text => Some(id.into_owned()),
+            _ => None,
+        }
+    }
+
     /// Why each shard that was not searched could not be.
     pub fn unsearched(&self) -> impl Iterator<Item = String> {
         self.primaries.iter().filter_map(|primary| Some(primary.as_ref().err()?.to_string()))

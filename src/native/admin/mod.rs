@@ -4,6 +4,7 @@ pub(crate) mod adopt;
 pub(crate) mod callers;
 pub(crate) mod census;
 pub(crate) mod doctor;
+mod donor;
 pub(crate) mod expiry;
 mod heaviest;
 mod id_keys;

@@ -4,9 +4,10 @@
 //! a backup after its id had moved away. Its id's shard may have deleted it since, so it goes home only if the operator says.
 
 use super::census::{self, Method, Sizing, Standing};
+use super::donor::Donor;
 use super::scan::Scan;
 use super::site::Site;
-use super::strays::{KEYS_AT_ONCE, Remover};
+use super::strays::{self, KEYS_AT_ONCE, Remover};
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{Loss, Record};
 use crate::native::guard::{self, Listing, store};
@@ -31,6 +32,9 @@ pub struct RepairOptions {
     pub deletes: bool,
     /// Shards that have lost their data, and take the stale copies of their keys.
     pub revived: Vec<String>,
+    /// The addresses of servers that hold old data. If there are any, the revived shards get copies of their keys from
+    /// there, and nothing else is repaired.
+    pub donors: Vec<String>,
 }
 
 /// What becomes of a misplaced key.
@@ -55,7 +59,7 @@ pub struct Misplaced<'a> {
     /// The key as it is stored.
     #[serde(skip)]
     pub bytes: &'a [u8],
-    /// The shard that holds it.
+    /// The shard that holds it, or the address of a server with old data.
     pub shard: &'a str,
     /// Its id's shard, which is not known for a cache's key that matches no rule.
     pub home: Option<&'a str>,
@@ -94,6 +98,8 @@ pub struct Repair {
     deployment: Deployment,
     primaries: Vec<Connection>,
     losses: Vec<Option<Loss>>,
+    revived: Vec<usize>,
+    donors: Vec<Donor>,
 }
 
 /// Some keys of one shard that have one home, and one fate unless they conflict.
@@ -121,22 +127,37 @@ impl Repair {
             guard::difference(&deployment, &listing).map_or(Ok(()), |cause| Err(Error::Refused(cause)))?;
             super::require_rules(&deployment)?;
         }
-        Ok(Self { network, listing, options, deployment, primaries, losses })
+        let revived = Vec::from_iter(options.revived.iter().filter_map(|name| deployment.position(name)));
+        let mut donors = Vec::new();
+        for address in &options.donors {
+            let like = revived.first().ok_or_else(|| Error::Config("name the shard to revive".to_owned()))?;
+            donors.push(Donor::open(&site, *like, address).await?);
+        }
+        Ok(Self { network, listing, options, deployment, primaries, losses, revived, donors })
     }
 
     fn is_restored(&self, shard: usize) -> bool {
         matches!(self.losses[shard], Some(Loss::Restored { .. }))
     }
 
+    fn has_lost(&self, shard: usize) -> bool {
+        matches!(self.losses[shard], Some(Loss::Emptied | Loss::Restored { lacks_ids: true, .. }))
+    }
+
+    /// The shards to put right, by position.
+    fn holders(&self) -> impl Iterator<Item = (usize, &Connection)> {
+        self.primaries.iter().enumerate().filter(|_| self.donors.is_empty())
+    }
+
     /// Whether any shard is marked as having stale copies, which only a run clears, even one that finds none.
     pub fn has_marks(&self) -> bool {
-        self.losses.iter().any(|loss| matches!(loss, Some(Loss::Restored { lacks_ids: false, .. })))
+        self.holders().any(|(shard, _)| self.is_restored(shard) && !self.has_lost(shard))
     }
 
     fn fate(&self, key: &[u8], holder: usize) -> Option<(Option<usize>, Fate)> {
         let (deployment, unit) = (&self.deployment, self.deployment.unit_of(key, holder));
         let (home, is_cache) = (unit.map(|unit| deployment.owner(unit)), deployment.rules.disposable);
-        let is_revived = || home.is_some_and(|home| self.options.revived.iter().any(|it| it == deployment.name(home)));
+        let is_revived = || home.is_some_and(|home| self.revived.contains(&home));
         let fate = match Standing::of(deployment, unit, holder) {
             Standing::Unmatched if is_cache && self.is_restored(holder) => Fate::Stale,
             // A cache's key may have been invalidated at its home.
@@ -151,56 +172,67 @@ impl Repair {
         Some((home, fate))
     }
 
-    fn batches(&self, page: Vec<Bytes>, holder: usize) -> Vec<Batch> {
-        let mut by_home: BTreeMap<Option<usize>, (Fate, Vec<Bytes>)> = BTreeMap::new();
-        for key in page {
-            if let Some((home, fate)) = self.fate(&key, holder) {
-                by_home.entry(home).or_insert((fate, Vec::new())).1.push(key);
-            }
-        }
-        let batches = by_home.iter().flat_map(|(&home, (fate, keys))| {
-            keys.chunks(KEYS_AT_ONCE).map(move |keys| Batch { home, fate: *fate, keys: keys.to_vec() })
-        });
-        batches.collect()
+    fn donation(&self, key: &[u8], donor: &Donor) -> Option<(Option<usize>, Fate)> {
+        let home = donor.home_of(key, &self.deployment).filter(|home| self.revived.contains(home))?;
+        Some((Some(home), Fate::Send))
     }
 
-    fn describe<'a>(&'a self, key: &'a [u8], holder: usize, home: Option<usize>, fate: Fate) -> Misplaced<'a> {
-        let (shard, home) = (self.deployment.name(holder), home.map(|home| self.deployment.name(home)));
-        Misplaced { key: show_key(key), bytes: key, shard, home, fate }
+    fn describe<'a>(&'a self, key: &'a [u8], shard: &'a str, home: Option<usize>, fate: Fate) -> Misplaced<'a> {
+        Misplaced { key: show_key(key), bytes: key, shard, home: home.map(|home| self.deployment.name(home)), fate }
     }
 
     /// Tells of every misplaced key, and changes none.
     pub async fn plan(&self, witness: Witness<'_>) -> Result<RepairPlan> {
-        let (mut plan, mut has_strays) = (RepairPlan::default(), false);
-        for (holder, server) in self.primaries.iter().enumerate() {
+        let (mut fates, mut objection, mut has_strays) = (Fates::default(), None, false);
+        for (holder, server) in self.holders() {
             let mut scan = Scan::new(server);
             while let Some(page) = scan.next_page().await? {
-                for Batch { home, fate, keys } in self.batches(page, holder) {
+                for batch in batches(page, |key| self.fate(key, holder)) {
                     has_strays |= !self.is_restored(holder);
-                    let mut is_at_home = vec![false; keys.len()];
-                    match (fate, home) {
-                        (Fate::Send, Some(home)) => is_at_home = exist(&self.primaries[home], &keys).await?,
-                        (Fate::Stale, Some(home)) if plan.objection.is_none() => {
-                            plan.objection = self.objection_to_deleting(holder, home);
-                        }
-                        _ => {}
-                    }
-                    for (key, is_at_home) in keys.iter().zip(is_at_home) {
-                        let fate = if is_at_home { Fate::Conflict } else { fate };
-                        plan.fates.add(fate, 1);
-                        witness(self.describe(key, holder, home, fate))?;
-                    }
+                    let stale_of = batch.home.filter(|_| batch.fate == Fate::Stale);
+                    objection = objection.or_else(|| self.objection_to_deleting(holder, stale_of?));
+                    self.foresee(batch, self.deployment.name(holder), &mut fates, witness).await?;
                 }
             }
         }
-        if has_strays && plan.objection.is_none() {
-            plan.objection = self.objection_to_rules().await?;
+        for donor in &self.donors {
+            let mut scan = Scan::new(&donor.server);
+            while let Some(page) = scan.next_page().await? {
+                for batch in batches(page, |key| self.donation(key, donor)) {
+                    self.foresee(batch, &donor.address, &mut fates, witness).await?;
+                }
+            }
         }
-        Ok(plan)
+        objection = objection.or_else(|| self.objection_to_reviving());
+        if has_strays && objection.is_none() {
+            objection = self.objection_to_rules().await?;
+        }
+        Ok(RepairPlan { fates, objection })
+    }
+
+    async fn foresee(&self, batch: Batch, holder: &str, fates: &mut Fates, witness: Witness<'_>) -> Result<()> {
+        let Batch { home, fate, keys } = batch;
+        let is_at_home = match home.filter(|_| fate == Fate::Send) {
+            Some(home) => exist(&self.primaries[home], &keys).await?,
+            None => vec![false; keys.len()],
+        };
+        keys.iter().zip(is_at_home).try_for_each(|(key, is_at_home)| {
+            let fate = if is_at_home { Fate::Conflict } else { fate };
+            fates.add(fate, 1);
+            witness(self.describe(key, holder, home, fate))
+        })
+    }
+
+    fn objection_to_reviving(&self) -> Option<String> {
+        let name = self.deployment.name(*self.revived.iter().find(|&&shard| !self.has_lost(shard))?);
+        Some(format!(
+            "shard {name} has lost no data, or its loss has been accepted, so reviving it may only bring back keys that \
+             were deleted; `shardwise doctor` names the shards that have"
+        ))
     }
 
     fn objection_to_deleting(&self, holder: usize, home: usize) -> Option<String> {
-        let has_lost = matches!(self.losses[home], Some(Loss::Emptied | Loss::Restored { lacks_ids: true, .. }));
+        let has_lost = self.has_lost(home);
         let (holder, home) = (self.deployment.name(holder), self.deployment.name(home));
         (has_lost && self.options.folder.is_none() && !self.deployment.rules.disposable).then(|| {
             format!(
@@ -231,18 +263,22 @@ impl Repair {
     /// Once `must_stop` says so it ends between two keys, and another run does the rest.
     pub async fn run(&self, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
         let (mut fates, mut trimmed) = (Fates::default(), Vec::new());
-        for (holder, server) in self.primaries.iter().enumerate() {
+        for (holder, server) in self.holders() {
             let mut remover = Remover::new(&self.deployment, holder, server, self.options.folder.as_deref());
             let (mut scan, before) = (Scan::new(server), fates.clone());
             while let Some(page) = scan.next_page().await?.filter(|_| !must_stop()) {
-                for Batch { home, fate, keys } in self.batches(page, holder).into_iter().take_while(|_| !must_stop()) {
+                for Batch { home, fate, keys } in
+                    batches(page, |key| self.fate(key, holder)).into_iter().take_while(|_| !must_stop())
+                {
                     let (count, conflicts) = match home.filter(|_| fate == Fate::Send) {
                         Some(home) => remover.send(&keys, &self.primaries[home]).await?,
                         None => (remover.delete(&keys).await?, Vec::new()),
                     };
                     fates.add(fate, count);
                     fates.add(Fate::Conflict, conflicts.len() as u64);
-                    conflicts.iter().try_for_each(|key| witness(self.describe(key, holder, home, Fate::Conflict)))?;
+                    conflicts.iter().try_for_each(|key| {
+                        witness(self.describe(key, self.deployment.name(holder), home, Fate::Conflict))
+                    })?;
                 }
             }
             trimmed.extend((fates.removed() > before.removed()).then_some(holder));
@@ -250,7 +286,23 @@ impl Repair {
                 self.clear_mark(holder).await?;
             }
         }
+        for donor in &self.donors {
+            self.copy_from(donor, &mut fates, must_stop).await?;
+        }
         self.note_trimmed(&trimmed).await.map(|()| fates)
+    }
+
+    async fn copy_from(&self, donor: &Donor, fates: &mut Fates, must_stop: &dyn Fn() -> bool) -> Result<()> {
+        let mut scan = Scan::new(&donor.server);
+        while let Some(page) = scan.next_page().await?.filter(|_| !must_stop()) {
+            for Batch { home, keys, .. } in batches(page, |key| self.donation(key, donor)) {
+                let home = &self.primaries[home.expect("a donated key has a home")];
+                let (count, conflicts) = strays::copy(&self.deployment, &keys, &donor.server, home).await?;
+                fates.add(Fate::Send, count);
+                fates.add(Fate::Conflict, conflicts.len() as u64);
+            }
+        }
+        Ok(())
     }
 
     /// That a shard lacks ids is for `adopt` to accept.
@@ -301,6 +353,20 @@ impl Fates {
     pub fn removed(&self) -> u64 {
         self.send + self.stale + self.delete
     }
+}
+
+/// Sorts the keys that have a fate by their homes.
+fn batches(page: Vec<Bytes>, fate: impl Fn(&[u8]) -> Option<(Option<usize>, Fate)>) -> Vec<Batch> {
+    let mut by_home: BTreeMap<Option<usize>, (Fate, Vec<Bytes>)> = BTreeMap::new();
+    for key in page {
+        if let Some((home, fate)) = fate(&key) {
+            by_home.entry(home).or_insert((fate, Vec::new())).1.push(key);
+        }
+    }
+    let batches = by_home.iter().flat_map(|(&home, (fate, keys))| {
+        keys.chunks(KEYS_AT_ONCE).map(move |keys| Batch { home, fate: *fate, keys: keys.to_vec() })
+    });
+    batches.collect()
 }
 
 async fn exist(server: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {

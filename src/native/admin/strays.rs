@@ -80,27 +80,7 @@ impl<'a> Remover<'a> {
         watch(self.deployment, self.server, keys).await?;
         let dumps = dump(self.server, keys).await?;
         self.save(&dumps)?;
-        let refusal = |error| match error {
-            Error::Redis(error) => Error::Refused(format!(
-                "{} refuses a key, which stays where it is ({error}); mend that, and run the command again",
-                home.server
-            )),
-            other => other,
-        };
-        let results = loop {
-            watch(self.deployment, home, &[]).await?;
-            if let Some(results) = execute(home, restores(&dumps)).await.map_err(refusal)? {
-                break results;
-            }
-        };
-        let (mut results, mut sent, mut conflicts, mut failure) = (Reader(&results), Vec::new(), Vec::new(), Ok(()));
-        for dump in dumps {
-            match parse::<()>(results.frame()) {
-                Ok(()) => sent.push(dump),
-                Err(error) if error.is_reply("BUSYKEY") => conflicts.push(dump.key),
-                Err(error) => failure = Err(refusal(error)),
-            }
-        }
+        let Delivery { mut sent, mut conflicts, failure } = deliver(self.deployment, home, dumps).await?;
         loop {
             let keys = Vec::from_iter(sent.iter().map(|dump| dump.key.clone()));
             if keys.is_empty() || self.unlink(&keys).await?.is_some() {
@@ -133,6 +113,49 @@ impl<'a> Remover<'a> {
         };
         write().map_err(|error| Error::Config(format!("cannot write in {}: {error}", folder.display())))
     }
+}
+
+/// Like [`Remover::send`], but leaves the keys where they were.
+pub(super) async fn copy(
+    deployment: &Deployment,
+    keys: &[Bytes],
+    from: &Connection,
+    home: &Connection,
+) -> Result<(u64, Vec<Bytes>)> {
+    let Delivery { sent, conflicts, failure } = deliver(deployment, home, dump(from, keys).await?).await?;
+    failure.map(|()| (sent.len() as u64, conflicts))
+}
+
+struct Delivery {
+    sent: Vec<Dump>,
+    conflicts: Vec<Bytes>,
+    /// Why some key is in neither list.
+    failure: Result<()>,
+}
+
+async fn deliver(deployment: &Deployment, home: &Connection, dumps: Vec<Dump>) -> Result<Delivery> {
+    let refusal = |error| match error {
+        Error::Redis(error) => Error::Refused(format!(
+            "{} refuses a key, which stays where it is ({error}); mend that, and run the command again",
+            home.server
+        )),
+        other => other,
+    };
+    let results = loop {
+        watch(deployment, home, &[]).await?;
+        if let Some(results) = execute(home, restores(&dumps)).await.map_err(refusal)? {
+            break results;
+        }
+    };
+    let (mut results, mut sent, mut conflicts, mut failure) = (Reader(&results), Vec::new(), Vec::new(), Ok(()));
+    for dump in dumps {
+        match parse::<()>(results.frame()) {
+            Ok(()) => sent.push(dump),
+            Err(error) if error.is_reply("BUSYKEY") => conflicts.push(dump.key),
+            Err(error) => failure = Err(refusal(error)),
+        }
+    }
+    Ok(Delivery { sent, conflicts, failure })
 }
 
 /// Watches the keys and the record, which must still be of this deployment.

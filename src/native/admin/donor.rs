@@ -1,0 +1,58 @@
+//! A server outside the deployment that holds some of its old data: a loaded backup, or a shard that has retired.
+
+use super::site::Site;
+use crate::native::guard::deployment::{Deployment, Unit};
+use crate::native::guard::store;
+use crate::native::net::Connection;
+use crate::native::{Error, Result};
+use crate::topology::Address;
+
+/// It is only ever read.
+pub(super) struct Donor {
+    pub address: String,
+    pub server: Connection,
+    /// Who owned what in its data, and its own position there, unless it had retired by then.
+    had: Option<(Deployment, usize)>,
+}
+
+impl Donor {
+    /// It is reached with the login and the database of the shard at position `like`, unless its address has others.
+    pub async fn open(site: &Site<'_>, like: usize, text: &str) -> Result<Self> {
+        let shard = site.shard(like);
+        let (settings, unread) =
+            (shard.settings(), |_| Error::Config("write --from as HOST:PORT or a Redis URL".to_owned()));
+        let (address, database) = Address::parse(text, 6379, settings.tls, &settings.credentials).map_err(unread)?;
+        let mut server = site.network.connect_for_long_work(shard, &address).await?;
+        server.server = address.to_string().into();
+        if let Some(database) = database {
+            server.query::<()>(redis::cmd("SELECT").arg(database)).await?;
+        }
+        let (record, info) = (store::read(&server).await?.record, store::read_info(&server, "default").await?);
+        let is_live = |shard| {
+            site.primary(shard).is_ok_and(|it| {
+                it.seen.address.is_same_server(&address) || info.follows(&it.seen.info) || {
+                    !it.seen.run().is_empty() && it.seen.run() == info.text("run_id")
+                }
+            })
+        };
+        let refuse = |cause: &str| {
+            Err(Error::Refused(format!(
+                "{address} {cause}; load a backup on a spare server, and name that with --from"
+            )))
+        };
+        let Some(record) = record else { return refuse("has no placement record in this database") };
+        if !record.deployment.is_same_deployment(&site.deployment) {
+            return refuse("holds the data of another deployment");
+        } else if (0..site.findings.len()).any(is_live) {
+            return refuse("is a server of the deployment itself");
+        }
+        let had = record.deployment.position(record.shard()).map(|position| (record.holdings(), position));
+        Ok(Self { address: address.to_string(), server, had })
+    }
+
+    /// The shard that now owns a key, if it belongs to an id that this server served.
+    pub fn home_of(&self, key: &[u8], deployment: &Deployment) -> Option<usize> {
+        let unit = deployment.unit_of(key, 0).filter(|unit| matches!(unit, Unit::Id(_)))?;
+        self.had.as_ref().is_none_or(|(had, position)| had.owner(unit) == *position).then(|| deployment.owner(unit))
+    }
+}
