@@ -4,9 +4,11 @@ WORKDIR /source
 COPY . .
 RUN cargo install --locked --features cli --path . --root installed
 
-# This image has the C library and the root certificates, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM debian:bookworm-slim
+# For servers that speak TLS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /source/installed/bin/shardwise /usr/local/bin/shardwise
 ENV SHARDWISE_TOPOLOGY=/etc/shardwise/topology.json
+USER nobody
 ENTRYPOINT ["/usr/local/bin/shardwise"]
 CMD ["proxy"]

@@ -163,7 +163,7 @@ fn sentinels_fail_over_with_no_write_lost_and_doctor_finds_what_they_lack() {
     }
     let (cli, callers) = (Cli::new(&file), Callers::start(&file));
     cli.run("migrate --yes --failover b").fails().says("edit its address");
-    eprintln!("{}", cli.run("migrate --yes --failover a").succeeds().stdout);
+    cli.run("migrate --yes --failover a").succeeds();
     assert!(!cli.run("doctor").stdout.contains("one server"));
     old.wait_until_following(&new);
     callers.noticed_nothing(&file);
