@@ -253,3 +253,20 @@ fn a_source_that_dies_in_a_migration_is_replaced_and_the_migration_goes_on() {
     assert!(count(&first, "kept") == IDS && !filled(&c).is_empty());
     cli.run("doctor").succeeds();
 }
+
+#[test]
+fn a_switch_that_stops_after_its_decision_is_finished_by_another_run() {
+    let [old, b] = servers();
+    let (new, mut first) = (replica_of(&old), file_of([&old, &b]));
+    place(&mut first, &old, &[&new]);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
+    edit(&cli, |file| place(file, &new, &[&old]));
+    old.exec("ACL SETUSER default -replicaof");
+    cli.run("migrate --yes").fails().says("refuses REPLICAOF");
+    callers.await_service();
+    old.exec("ACL SETUSER default +replicaof");
+    cli.run("migrate --yes").succeeds();
+    old.wait_until_following(&new);
+    cli.run("doctor").succeeds();
+    callers.noticed_nothing(&first);
+}
