@@ -5,7 +5,7 @@ use super::nodes::ShardNodes;
 use super::scripts::Script;
 use super::{Engine, Role, Stall, Target, View};
 use crate::native::net::outbox::{Outbox, SHARE_BYTES};
-use crate::native::net::{Overflow, Replies};
+use crate::native::net::{DROPPED, Overflow, Replies};
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
@@ -308,12 +308,15 @@ impl Lane {
         Ok(())
     }
 
-    /// Gives the frame unless it has been copied to `out`, and its length.
+    /// Gives the frame unless it has been copied to `out`, and what it weighs in the window.
     #[inline]
     fn poll_reply(&mut self, cx: &Context<'_>, out: Option<&mut Outbox>) -> Poll<(Option<Bytes>, usize)> {
         let frame = ready!(self.replies.poll_peek(cx));
         let length = frame.len();
+        let mut weight = length;
         if frame[0] == b'-' {
+            // This error stands for a large reply, and must not open the window for more of those.
+            weight = if frame == DROPPED { WINDOW_BYTES } else { length };
             self.nodes.meters.record_errors(
                 self.role,
                 Error::from_frame(frame).map_or("REDIS", |error| error.code()),
@@ -336,7 +339,7 @@ impl Lane {
             self.nodes.meters.record(self.role, std::mem::take(&mut self.uncounted), self.timed.0);
         }
         self.timed.1 = self.timed.1.saturating_sub(1);
-        Poll::Ready((frame, length))
+        Poll::Ready((frame, weight))
     }
 }
 

@@ -21,7 +21,7 @@ const MOST_READ_BYTES: usize = 256 * 1024;
 /// After so much, callers get a turn to take their replies.
 const BYTES_PER_TURN: usize = 1024 * 1024;
 
-const DROPPED: &[u8] =
+pub(crate) const DROPPED: &[u8] =
     b"-TOOBIG the command ran, but its reply would pass the limit on memory; ask for less at once\r\n";
 
 pub(super) struct Driver {
