@@ -4,7 +4,7 @@ use super::PortKind;
 use super::caller::{Access, Caller, Next};
 use super::pubsub::Mailbox;
 use super::shared::Shared;
-use super::wire::{End, Wire};
+use super::wire::{End, PAST_MEMORY_LIMIT, Wire};
 use crate::native::engine::{Engine, Home, Stall};
 use crate::native::net::dial::Socket;
 use crate::native::resp::{Command, Limits, Malformed, OwnedCommand, Parser, words, write};
@@ -254,6 +254,12 @@ impl Connection {
         let Self { wire, caller, mailbox, .. } = self;
         let (command, protocol) = (command.borrow(), caller.protocol());
         let (blocks, subscribes) = (Caller::blocks(command), command.word(0).ends_with("SUBSCRIBE"));
+        // The command has left the input, and must count for as long as it waits for its server.
+        wire.charge(caller.memory());
+        let mut held = wire.allowance.charge();
+        if !held.add(command.bytes.len()) {
+            return Err(End::Refused(PAST_MEMORY_LIMIT));
+        }
         let reply = {
             let mut work = pin!(caller.run_slowly(command));
             let turn = |cx: &mut Context<'_>| {
@@ -281,6 +287,10 @@ impl Connection {
 
 /// Some clients write a whole pipeline before they read, so while the replies are stuck the requests must be taken.
 fn read_ahead(wire: &mut Wire, cx: &mut Context<'_>, is_admitted: bool) -> Result<(), End> {
+    // A stranger that reads no replies would keep its seat for ever.
+    if !is_admitted && wire.is_clogged {
+        return Err(End::Lost);
+    }
     let has_room = |wire: &Wire| {
         if is_admitted {
             wire.is_clogged || wire.input.len() < READ_AHEAD_BYTES

@@ -12,6 +12,8 @@ use std::task::{Context, Poll};
 const LEAST_READ_BYTES: usize = 1024;
 const MOST_READ_BYTES: usize = 128 * 1024;
 
+pub(super) const PAST_MEMORY_LIMIT: &str = "ERR the requests and unread replies pass the proxy's limit on memory";
+
 /// Why a connection cannot go on.
 pub(super) enum End {
     Lost,
@@ -64,9 +66,10 @@ impl Wire {
         }
         if self.input.capacity() - self.input.len() < self.read_bytes / 2 {
             // A length alone proves nothing, so memory is taken only as fast as bytes arrive.
-            let more = self.read_bytes + expected.saturating_sub(self.input.len()).min(self.input.len());
-            if !self.allowance.has_room(more.max(expected.saturating_sub(self.input.len()))) {
-                return Err(End::Refused("ERR the requests and unread replies pass the proxy's limit on memory"));
+            let missing = expected.saturating_sub(self.input.len());
+            let more = self.read_bytes + missing.min(self.input.len());
+            if !self.allowance.has_room(if missing > 0 { missing } else { more }) {
+                return Err(End::Refused(PAST_MEMORY_LIMIT));
             }
             self.input.reserve(more);
         }
