@@ -15,6 +15,9 @@ pub const RECORD_KEY: &str = "shardwise:placement";
 /// While this key lives on a shard, a cut-over to it may yet be decided.
 pub(crate) const LEASE_KEY: &str = "shardwise:placement:lease";
 
+/// The token of the migration that is at work on a shard.
+pub(crate) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
+
 const VERSION: u32 = 2;
 
 /// How many of a record's first bytes are sure to hold its revision. Comparing these shows whether it has changed.

@@ -8,7 +8,7 @@ use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Item, Reader};
 use crate::native::{Error, Result};
 
-pub(super) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
+pub(super) use crate::native::guard::record::FENCE_KEY;
 
 /// The start of a transaction, to which commands are added.
 pub(super) fn transaction() -> Commands {
