@@ -1,6 +1,5 @@
 //! `shardwise proxy`
 
-use super::signals::stop_signal;
 use crate::context::{Context, print_json, print_line};
 use anyhow::Result;
 use shardwise::native::proxy::{Options, Port, PortKind, Proxy};
@@ -102,6 +101,21 @@ impl Args {
         proxy.shut_down().await;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Like Redis it outlives its terminal, so a hang-up is caught and is no reason to stop.
+async fn stop_signal() -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (_hangup, mut terminate) = (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
+        tokio::select! {
+            interrupted = tokio::signal::ctrl_c() => interrupted,
+            _ = terminate.recv() => Ok(()),
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
 }
 
 fn describe(Port { address, kind, shard, replaces }: &Port) -> String {

@@ -32,7 +32,7 @@ pub(super) fn stream_option(command: Command<'_>, option: &str) -> Option<usize>
     None
 }
 
-/// How long a blocking command may wait: `Duration::MAX` for ever, and `None` if Redis will refuse its timeout.
+/// How long a blocking command may wait: `Duration::MAX` for ever, and `None` if its timeout is not a plain number.
 pub(crate) fn timeout(command: Command<'_>) -> Option<Duration> {
     let (position, per_second) = timeout_position(command)?;
     let units = if per_second == 1.0 { command.number(position)? } else { command.number::<u64>(position)? as f64 };

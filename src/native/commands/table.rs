@@ -28,6 +28,8 @@ pub(super) fn look_up(name: &[u8], command: Command<'_>) -> Spec {
         | b"SMEMBERS" | b"SISMEMBER" | b"SMISMEMBER" | b"SCARD" | b"SRANDMEMBER"
         | b"ZRANGE" | b"ZREVRANGE" | b"ZRANGEBYSCORE" | b"ZREVRANGEBYSCORE" | b"ZRANGEBYLEX" | b"ZREVRANGEBYLEX"
         | b"ZSCORE" | b"ZMSCORE" | b"ZRANK" | b"ZREVRANK" | b"ZCARD" | b"ZCOUNT" | b"ZLEXCOUNT" | b"ZRANDMEMBER"
+        | b"ARGET" | b"ARMGET" | b"ARGETRANGE" | b"ARLEN" | b"ARCOUNT" | b"ARNEXT" | b"ARSCAN" | b"ARGREP" | b"AROP"
+        | b"ARINFO" | b"ARLASTITEMS"
         | b"XRANGE" | b"XREVRANGE" | b"XLEN" | b"XPENDING"
         | b"GEOPOS" | b"GEODIST" | b"GEOHASH" | b"GEOSEARCH" | b"GEORADIUS_RO" | b"GEORADIUSBYMEMBER_RO" => (Read, FIRST),
 
@@ -40,6 +42,8 @@ pub(super) fn look_up(name: &[u8], command: Command<'_>) -> Spec {
         | b"SADD" | b"SREM" | b"SPOP" | b"PFADD" | b"GEOADD"
         | b"ZADD" | b"ZINCRBY" | b"ZREM" | b"ZPOPMIN" | b"ZPOPMAX"
         | b"ZREMRANGEBYRANK" | b"ZREMRANGEBYSCORE" | b"ZREMRANGEBYLEX"
+        | b"ARSET" | b"ARMSET" | b"ARINSERT" | b"ARRING" | b"ARSEEK" | b"ARDEL" | b"ARDELRANGE"
+        | b"INCREX" | b"XNACK" | b"XCFGSET" | b"XIDMPRECORD"
         | b"XADD" | b"XDEL" | b"XDELEX" | b"XTRIM" | b"XACK" | b"XACKDEL" | b"XCLAIM" | b"XAUTOCLAIM" | b"XSETID" => (Write, FIRST),
 
         b"MGET" | b"EXISTS" | b"TOUCH" | b"SINTER" | b"SUNION" | b"SDIFF" | b"PFCOUNT" => (Read, ALL),
@@ -85,7 +89,8 @@ pub(super) fn look_up(name: &[u8], command: Command<'_>) -> Spec {
         | b"MONITOR" | b"SYNC" | b"PSYNC" | b"REPLCONF" | b"READONLY" | b"READWRITE" | b"ASKING" => (Connection, Keys::None),
         b"PUBLISH" | b"SPUBLISH" | b"SCRIPT" | b"FUNCTION" | b"CONFIG" | b"ACL" | b"DEBUG" | b"MEMORY" | b"SLOWLOG"
         | b"LATENCY" | b"MODULE" | b"CLUSTER" | b"SAVE" | b"BGSAVE" | b"BGREWRITEAOF" | b"SHUTDOWN" | b"REPLICAOF"
-        | b"SLAVEOF" | b"FAILOVER" | b"MIGRATE" | b"LOLWUT" | b"SHARDWISE" => (Write, Keys::None),
+        | b"SLAVEOF" | b"FAILOVER" | b"MIGRATE" | b"LOLWUT" | b"HOTKEYS" | b"TRIMSLOTS" | b"COMMANDLOG" | b"PFDEBUG"
+        | b"PFSELFTEST" | b"SHARDWISE" => (Write, Keys::None),
         _ => return Spec::UNKNOWN,
     };
     Spec { class, keys }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const SLICE: Duration = Duration::from_secs(1);
-/// While its id is about to be cut over, a command is tried this often in a transaction, where it returns at once.
+/// While its id is about to be cut over, a command is tried this often without blocking.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const OUTAGE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -29,8 +29,9 @@ impl Engine {
         overflow: &Overflow,
         should_stop: impl Fn() -> bool,
     ) -> Result<Option<Bytes>> {
+        // Redis takes a few timeouts that are no number here, such as 0x10, and must not block a shared connection on one.
         let Some(timeout) = blocking::timeout(command) else {
-            return Ok(self.run(target, protocol, Commands::default().add_packed(command.bytes)).await?.pop());
+            return self.run_without_blocking(target, protocol, command).await.map(Some);
         };
         let (started, command) = (Instant::now(), self.pin_stream_ends(target, command).await?);
         while !should_stop() {
@@ -71,15 +72,25 @@ impl Engine {
         if let Some(mut replies) = replies {
             return Ok(replies.remove(0));
         }
-        let mut transaction = Commands::default();
-        transaction.add_packed(write::MULTI).add_packed(command.borrow().bytes).add_packed(write::EXEC);
-        let mut replies = self.run(target, protocol, &transaction).await?;
-        let reply = replies[2].strip_prefix(b"*1\r\n").map(|inner| replies[2].slice_ref(inner));
-        let reply = reply.unwrap_or_else(|| replies.remove(1));
+        let reply = self.run_without_blocking(target, protocol, command.borrow()).await?;
         if Reader(&reply).item() == Item::Nil {
             tokio::time::sleep(POLL_INTERVAL.min(slice)).await;
         }
         Ok(reply)
+    }
+
+    /// In a transaction a blocking command returns at once.
+    async fn run_without_blocking(
+        self: &Arc<Self>,
+        target: &Target,
+        protocol: Protocol,
+        command: Command<'_>,
+    ) -> Result<Bytes> {
+        let mut transaction = Commands::default();
+        transaction.add_packed(write::MULTI).add_packed(command.bytes).add_packed(write::EXEC);
+        let mut replies = self.run(target, protocol, &transaction).await?;
+        let reply = replies[2].strip_prefix(b"*1\r\n").map(|inner| replies[2].slice_ref(inner));
+        Ok(reply.unwrap_or_else(|| replies.remove(1)))
     }
 
     /// Replaces each `$` of an `XREAD` with the stream's last id, or entries added between two slices would be skipped.

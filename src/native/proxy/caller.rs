@@ -258,7 +258,7 @@ impl Caller {
         }
         let name = command.word(0);
         let view = engine.first_view().await?;
-        if self.transaction.is_some() && name != "EXEC" {
+        if self.transaction.is_some() && name != "EXEC" && name != "RESET" {
             return self.queue(&view, &call).map(|()| Some(Bytes::from_static(b"+QUEUED\r\n")));
         } else if let Some(reply) = self.run_named(&view, &name, &call).await? {
             return Ok(Some(reply));

@@ -5,7 +5,7 @@ use super::local::{bulk, integer};
 use super::refusals::{self, unsupported, wrong_arguments};
 use crate::native::commands::blocking;
 use crate::native::engine::{Home, Request, Role, Target, View};
-use crate::native::guard::record::RECORD_KEY;
+use crate::native::guard::record::{FENCE_KEY, RECORD_KEY};
 use crate::native::net::{Overflow, concurrently, parse};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Command, Protocol};
@@ -57,8 +57,11 @@ impl Caller {
             ("FUNCTION", "LIST" | "DUMP" | "HELP", _) => self.anywhere(command).await?,
             ("CONFIG", "GET", 3..) if (2..command.len()).all(is_shown) => self.anywhere(command).await?,
             ("SCRIPT", "FLUSH", _) | ("FUNCTION", "LOAD" | "DELETE" | "RESTORE", _) => {
-                self.engine.note_script(command);
-                self.everywhere(view, command).await?
+                let reply = self.everywhere(view, command).await?;
+                if reply[0] != b'-' {
+                    self.engine.note_script(command);
+                }
+                reply
             }
             // Spring Session sets this when it starts.
             ("CONFIG", "SET", 4) if command.has(2, SHOWN_SETTINGS[0]) => self.everywhere(view, command).await?,
@@ -169,25 +172,26 @@ impl Caller {
             }
             None => Some(view.owners()),
         };
-        let Some(shards) = shards else {
-            let (mut count, mut cursor) = (0, 0);
-            loop {
-                match self.engine.scan(cursor, &PAGE, self.pair()).await {
-                    Err(Error::Refused(_)) if cursor != 0 => (count, cursor) = (0, 0),
-                    Err(error) => return Err(error),
-                    Ok(page) if page.cursor == 0 => return Ok(count + page.keys.len() as u64),
-                    Ok(page) => (count, cursor) = (count + page.keys.len() as u64, page.cursor),
-                }
+        if let Some(shards) = shards {
+            let mut counts = Commands::default();
+            counts.add_packed(write::MULTI).add(&[b"DBSIZE"]);
+            counts.add(&[b"EXISTS", RECORD_KEY.as_bytes()]).add(&[b"EXISTS", FENCE_KEY]).add_packed(write::EXEC);
+            let replies = self.on_each(shards, &counts.bytes, counts.count, Protocol::Resp2, Duration::ZERO).await?;
+            let counts = replies.iter().map(|reply| parse::<(u64, u64, bool)>(reply)).collect::<Result<Vec<_>>>()?;
+            // A migration is on the servers before it is in the view, and after.
+            if !counts.iter().any(|(.., is_migrating)| *is_migrating) {
+                return Ok(counts.iter().map(|(keys, ours, _)| keys - ours).sum());
             }
-        };
-        let mut counts = Commands::default();
-        counts
-            .add_packed(write::MULTI)
-            .add(&[b"DBSIZE"])
-            .add(&[b"EXISTS", RECORD_KEY.as_bytes()])
-            .add_packed(write::EXEC);
-        let replies = self.on_each(shards, &counts.bytes, counts.count, Protocol::Resp2, Duration::ZERO).await?;
-        replies.iter().map(|reply| parse::<(u64, u64)>(reply).map(|(keys, ours)| keys - ours)).sum()
+        }
+        let (mut count, mut cursor) = (0, 0);
+        loop {
+            match self.engine.scan(cursor, &PAGE, self.pair()).await {
+                Err(Error::Refused(_)) if cursor != 0 => (count, cursor) = (0, 0),
+                Err(error) => return Err(error),
+                Ok(page) if page.cursor == 0 => return Ok(count + page.keys.len() as u64),
+                Ok(page) => (count, cursor) = (count + page.keys.len() as u64, page.cursor),
+            }
+        }
     }
 
     async fn random_key(&self, view: &View) -> Result<Bytes> {
@@ -217,7 +221,10 @@ impl Caller {
         let blocks_for = blocking::timeout(command).unwrap_or(Duration::from_secs(1));
         let shards = if shards.is_empty() { view.owners() } else { shards };
         let replies = self.on_each(shards, &commands.bytes, commands.count, self.protocol(), blocks_for).await?;
-        let counts = replies.iter().map(|reply| parse::<Vec<u64>>(reply)).collect::<Result<Vec<_>>>()?;
+        let counts_in = |reply: &Bytes| {
+            if command.has(0, "WAIT") { parse(reply).map(|count| vec![count]) } else { parse::<Vec<u64>>(reply) }
+        };
+        let counts = replies.iter().map(counts_in).collect::<Result<Vec<_>>>()?;
         let least = |at: usize| integer(counts.iter().filter_map(|counts| counts.get(at)).min().copied().unwrap_or(0));
         Ok(if command.has(0, "WAIT") { least(0) } else { [b"*2\r\n".to_vec(), least(0), least(1)].concat() }.into())
     }

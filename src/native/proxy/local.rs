@@ -1,6 +1,7 @@
 //! Commands with no key to go by: those about the connection, which the proxy answers itself, and the choice for the rest.
 
 use super::caller::{Access, Caller, Next};
+use super::pubsub::Postbox;
 use super::refusals::{self, coded, unsupported, wrong_arguments};
 use super::shared::is_secret;
 use crate::native::commands::{Class, Keys};
@@ -174,6 +175,7 @@ impl Caller {
 
     fn reset(&mut self) -> Bytes {
         self.end_watch();
+        self.postbox.iter().for_each(Postbox::empty);
         (self.transaction, self.subscriptions, self.home, self.name) =
             (None, None, self.first_home.clone(), Vec::new());
         (self.session.protocol, self.is_admitted) = (Protocol::Resp2, self.shared.options.password.is_none());

@@ -38,6 +38,14 @@ pub(super) struct Postbox(Arc<Mutex<Mail>>);
 pub(super) struct Mailbox(Arc<Mutex<Mail>>);
 
 impl Postbox {
+    /// A caller that is no longer a subscriber would take a message for the reply to its next command.
+    pub fn empty(&self) {
+        let mut mail = self.0.lock();
+        let bytes = mail.charge.bytes();
+        mail.messages.clear();
+        mail.charge.remove(bytes);
+    }
+
     fn put(&self, heard: Heard) {
         let message = match heard {
             // The channel of the record's name carries only the proxy's own marks.

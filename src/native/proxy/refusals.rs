@@ -58,6 +58,8 @@ pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
             "a deployment has one database; use another key name"
         } else if *home != Home::Unsaid {
             return Ok(());
+        } else if call.spec.keys == Keys::Unknown && call.key_positions().is_empty() {
+            "the servers find no key in this command, so it has no shard to run on; send SHARDWISE ID <id> first"
         } else if is_script && command.argument(2) == b"0" {
             "a script with no keys has no shard to run on; declare a key, or send SHARDWISE ID <id> first"
         } else if (command.has(0, "SORT") || command.has(0, "SORT_RO"))
