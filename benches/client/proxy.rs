@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 3;
 const KEYS: usize = 10_000;
+/// Each row is measured against the size of twemproxy's buffers that is fastest in a short trial.
+const BUFFER_BYTES: [usize; 3] = [512, 16 * 1024 + 448, 64 * 1024];
 const KEY: &str = "k:__rand_int__:v";
 
 pub struct Proxy {
@@ -162,26 +164,22 @@ pub fn run() {
     let (small, large) = ("v".repeat(64), "v".repeat(16 * 1024));
     let (get, set, mget) = (["GET", KEY], ["SET", KEY, &small], [&["MGET"], &[KEY; 100][..]].concat());
     let load = |callers, pipeline, commands, words| Load { callers, pipeline, commands, words };
-    // Each row has the size of twemproxy's buffers that suited it best, from 512 B to 64 KiB.
     let rows = [
-        ("GET 64 B, 1 caller", &small, 512, load(1, 1, 15_000, &get[..]), [Some(1.0), Some(1.25)]),
-        ("GET 64 B, 50 callers", &small, 512, load(50, 1, 60_000, &get), [Some(1.0), Some(1.25)]),
-        ("GET 64 B, 50 callers, pipelines of 16", &small, 512, load(50, 16, 600_000, &get), [Some(2.2), None]),
-        ("GET 64 B, 8 callers, pipelines of 100", &small, 512, load(8, 100, 1_000_000, &get), [Some(4.0), Some(6.0)]),
-        ("SET 64 B, 8 callers, pipelines of 100", &small, 512, load(8, 100, 600_000, &set), [None, None]),
-        ("MGET of 100 keys, 50 callers", &small, 16 * 1024, load(50, 1, 15_000, &mget), [None, None]),
-        ("GET 16 KiB, 50 callers", &large, 16 * 1024 + 448, load(50, 1, 30_000, &get), [Some(1.0), Some(1.25)]),
-        (
-            "GET 16 KiB, 8 callers, pipelines of 16",
-            &large,
-            16 * 1024 + 448,
-            load(8, 16, 80_000, &get),
-            [Some(1.7), None],
-        ),
+        ("GET 64 B, 1 caller", &small, load(1, 1, 15_000, &get[..]), [Some(1.0), Some(1.25)]),
+        ("GET 64 B, 50 callers", &small, load(50, 1, 60_000, &get), [Some(1.0), Some(1.25)]),
+        ("GET 64 B, 50 callers, pipelines of 16", &small, load(50, 16, 600_000, &get), [Some(2.2), None]),
+        ("GET 64 B, 8 callers, pipelines of 100", &small, load(8, 100, 1_000_000, &get), [Some(4.0), Some(6.0)]),
+        ("SET 64 B, 8 callers, pipelines of 100", &small, load(8, 100, 600_000, &set), [None, None]),
+        ("MGET of 100 keys, 50 callers", &small, load(50, 1, 15_000, &mget), [None, None]),
+        ("GET 16 KiB, 50 callers", &large, load(50, 1, 30_000, &get), [Some(1.0), Some(1.25)]),
+        ("GET 16 KiB, 8 callers, pipelines of 16", &large, load(8, 16, 80_000, &get), [Some(1.7), None]),
     ];
-    for (input, value, buffer_bytes, load, targets) in rows {
-        let peer = Twemproxy::start(&shards, buffer_bytes);
-        let twemproxy = Side { port: peer.port, process: Some(peer.process.id()), tls: false };
+    let peers = BUFFER_BYTES.map(|buffer_bytes| Twemproxy::start(&shards, buffer_bytes));
+    let peers = peers.each_ref().map(|peer| Side { port: peer.port, process: Some(peer.process.id()), tls: false });
+    for (input, value, load, targets) in rows {
+        peers[0].fill(value);
+        let trials = peers.map(|peer| (peer.run(Load { commands: load.commands / 4, ..load }).rate, peer));
+        let (_, twemproxy) = trials.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
         let sides = [("shardwise", proxy.side()), ("twemproxy", twemproxy), ("one Redis, direct", direct)];
         sides.iter().for_each(|(_, side)| side.fill(value));
         compare(input, &sides, targets, |side| side.run(load));
