@@ -79,7 +79,7 @@ async fn a_cache_changes_placement_by_adopt_and_never_gives_a_stale_value() {
 async fn a_dropped_cache_shard_that_cannot_be_reached_stops_adopt() {
     let [a, b] = [server(), server_with(&["requirepass secret"])];
     let mut old = file_of([&a, &b]);
-    old["shards"][1]["password"] = json!("secret");
+    (old["disposable"], old["shards"][1]["password"]) = (json!(true), json!("secret"));
     fill(&old).await;
     let mut new = file_of([&a]);
     new["disposable"] = json!(true);

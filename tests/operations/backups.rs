@@ -62,8 +62,9 @@ fn keys_deleted_since_a_backup_from_before_growth_do_not_return() {
         if accepts_first {
             cli.run("adopt --yes").succeeds();
         }
-        cli.run("repair").fails().says("is a stale copy").says("nothing was changed");
-        let done = cli.run("repair --yes --json").succeeds().json();
+        cli.run("repair --yes").fails().says("shard c lacks some of the keys").says("--save");
+        cli.run("repair --save stale").fails().says("is a stale copy").says("nothing was changed");
+        let done = cli.run("repair --yes --save stale --json").succeeds().json();
         assert!(done["stale"].as_u64() > Some(20) && done["send"] == 0, "{done}");
         assert_eq!((filled(&a), filled(&c), count(&first, "old")), (stays.clone(), vec![], stays.len()));
         cli.run("doctor").succeeds();
@@ -218,7 +219,7 @@ fn a_backup_that_is_restored_in_a_later_migration_is_repaired_and_the_migration_
     abandon_growth(&cli, &a, &d);
     restore(&mut a, &backup);
     cli.run("migrate --yes").fails().says("shardwise repair");
-    cli.run("repair --yes").succeeds();
+    cli.run("repair --yes --save stale").succeeds();
     cli.run("migrate --yes").succeeds();
     callers.stop();
     assert_eq!((count(&first, "old"), [&a, &b, &c, &d].map(|it| filled(it).len()).iter().sum()), (stays, stays));

@@ -90,3 +90,45 @@ fn another_programs_keys_on_a_joining_server_are_never_deleted() {
     cli.run("migrate --yes").fails().says("not this cache's");
     assert_eq!(used.keys(), ["invoice:1"]);
 }
+
+#[test]
+fn lasting_data_does_not_become_a_cache_in_the_edit_that_changes_its_shards() {
+    let servers = servers::<3>();
+    let (first, mut grown) = (file_of(&servers[..2]), file_of(&servers));
+    fill(&first, "kept");
+    grown["disposable"] = true.into();
+    for command in ["migrate --yes", "adopt --yes"] {
+        Cli::new(&grown).run(command).fails().says("not \"disposable\"");
+    }
+    assert_eq!(count(&first, "kept"), IDS);
+}
+
+#[test]
+fn a_switch_is_refused_where_the_server_holds_another_database() {
+    let [old, b] = servers();
+    let (new, first) = (replica_of(&old), file_of([&old, &b]));
+    fill(&first, "kept");
+    format!("{}/2", old.url()).exec("SET theirs 1");
+    let cli = Cli::new(&first);
+    edit(&cli, |file| file["shards"][0]["primary"] = new.address().into());
+    cli.run("migrate --yes").fails().says("also holds database 2");
+    assert_eq!(old.info("role"), "master");
+}
+
+#[test]
+fn a_copy_for_staging_on_a_former_primarys_address_never_reaches_the_original() {
+    let [mut former, b, mut spare] = servers();
+    let (a, first) = (replica_of(&former), file_of([&former, &b]));
+    fill(&first, "original");
+    let cli = Cli::new(&first);
+    edit(&cli, |file| file["shards"][0]["primary"] = a.address().into());
+    cli.run("migrate --yes").succeeds();
+    restore(&mut former, &back_up(&a));
+    restore(&mut spare, &back_up(&b));
+    former.exec("REPLICAOF NO ONE");
+    let staging = Cli::new(&file_of([&former, &spare]));
+    staging.run("exec 1 SET k:1:v staging").fails().says("hold a copy of a deployment");
+    staging.run("adopt --yes").succeeds();
+    fill(&staging.load("topology.json"), "staging");
+    assert_eq!(count(&cli.load("topology.json"), "original"), IDS);
+}

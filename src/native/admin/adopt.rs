@@ -15,6 +15,10 @@ use crate::native::net::{Network, try_concurrently};
 use crate::native::{Error, Result};
 use crate::topology::TopologyFile;
 
+/// A flag that was copied from another file must not be enough to delete data.
+pub(crate) const BECOMES_A_CACHE: &str = "the servers hold data that is not \"disposable\", and this file would delete the keys \
+    that change their shard; remove that field, or if this really is a cache, first run `shardwise migrate` with that change alone";
+
 /// What adopting a topology would do. Nothing changes until [`commit`](Self::commit).
 pub struct Adoption {
     network: Network,
@@ -154,6 +158,8 @@ impl Adoption {
                 guard::is_out_of_date(live, &self.listing) && (!is_cache || self.listing.file().epoch.is_some());
             if is_dated && (self.adopted.edited != live.edited || has_new_primary(&self.adopted, live)) {
                 return Some(guard::remedy(live, &self.listing));
+            } else if self.purges() && !live.rules.disposable {
+                return Some(BECOMES_A_CACHE.to_owned());
             } else if live.migration.is_some() && self.adopted.migration.is_none() {
                 return super::require_no_migration(live).err().map(|error| error.to_string());
             }

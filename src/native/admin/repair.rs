@@ -189,8 +189,10 @@ impl Repair {
             while let Some(page) = scan.next_page().await? {
                 for batch in batches(page, |key| self.fate(key, holder)) {
                     has_strays |= !self.is_restored(holder);
-                    let stale_of = batch.home.filter(|_| batch.fate == Fate::Stale);
-                    objection = objection.or_else(|| self.objection_to_deleting(holder, stale_of?));
+                    if let Some(home) = batch.home.filter(|_| batch.fate == Fate::Stale && objection.is_none()) {
+                        let has_twins = !exist(&self.primaries[home], &batch.keys).await?.contains(&false);
+                        objection = self.objection_to_deleting(holder, home, has_twins);
+                    }
                     self.foresee(batch, self.deployment.name(holder), &mut fates, witness).await?;
                 }
             }
@@ -231,15 +233,23 @@ impl Repair {
         ))
     }
 
-    fn objection_to_deleting(&self, holder: usize, home: usize) -> Option<String> {
+    /// A key that its home lacks may have been deleted there since, or may be the only copy of a write.
+    fn objection_to_deleting(&self, holder: usize, home: usize, has_twins: bool) -> Option<String> {
         let has_lost = self.has_lost(home);
         let (holder, home) = (self.deployment.name(holder), self.deployment.name(home));
-        (has_lost && self.options.folder.is_none() && !self.deployment.rules.disposable).then(|| {
-            format!(
+        if self.options.folder.is_some() || self.deployment.rules.disposable {
+            None
+        } else if has_lost {
+            Some(format!(
                 "shard {home} has lost data, so the stale copies on shard {holder} may be all that is left of it; send \
                  them there with `shardwise repair --revive {home}`, or keep them in a file with --save FOLDER"
-            )
-        })
+            ))
+        } else {
+            (!has_twins).then(|| format!(
+                "shard {home} lacks some of the keys that shard {holder} has stale copies of; if it has only deleted them, \
+                 run `shardwise repair --save FOLDER`, and if it has lost them, `shardwise repair --revive {home} --force`"
+            ))
+        }
     }
 
     /// Under a wrong rule, keys are where their callers look for them, and sending them elsewhere would hide them.

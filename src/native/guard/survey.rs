@@ -57,15 +57,19 @@ impl Visit {
     /// Whether its record is at home here. One that came with a backup to another set of servers is not.
     fn is_anchored(&self) -> bool {
         let (Ok(seen), Some(record)) = (&self.seen, self.record()) else { return false };
-        let address = seen.address.to_string();
         record.version_1.is_some()
             || record.own.run == seen.run()
-            || record.deployment.member(record.shard()).is_none_or(|member| {
-                let mut known = member.place.replicas.iter().chain(&member.former);
-                member.place.is_same(&self.place)
-                    || seen.info.is_replica()
-                    || known.any(|known| is_same_server(known, &address))
-            })
+            || seen.info.is_replica()
+            || record.deployment.member(record.shard()).is_none_or(|member| member.place.is_same(&self.place))
+    }
+
+    /// Whether its record has never heard of this address. A replica's or a former primary's proves little either way, since
+    /// addresses are used again.
+    fn is_foreign(&self) -> bool {
+        let (Ok(seen), Some(record)) = (&self.seen, self.record()) else { return false };
+        let members = record.deployment.member(record.shard()).into_iter();
+        let mut known = members.flat_map(|member| member.place.replicas.iter().chain(&member.former));
+        !self.is_anchored() && !known.any(|known| is_same_server(known, &seen.address.to_string()))
     }
 }
 
@@ -135,7 +139,7 @@ pub(crate) async fn glance(
     }
     let survey = Survey { visits, deployment: None };
     let newest = survey.newest(listing, known)?.filter(|newest| !newest.is_unrecorded());
-    Ok(newest.filter(|_| survey.visits.iter().any(Visit::is_anchored)))
+    Ok(newest.filter(|_| !survey.is_copy()))
 }
 
 /// A visit to every server that may be a primary.
@@ -173,7 +177,7 @@ impl Survey {
 
     /// Whether the servers so far have records, all of which were written somewhere else.
     pub fn is_copy(&self) -> bool {
-        self.visits.iter().any(|visit| visit.record().is_some()) && !self.visits.iter().any(Visit::is_anchored)
+        self.visits.iter().any(Visit::is_foreign) && !self.visits.iter().any(Visit::is_anchored)
     }
 
     /// Goes on to the servers that the newest record names, until it names no new ones.

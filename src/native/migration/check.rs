@@ -92,6 +92,13 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
         census: None,
         problems: Vec::new(),
     };
+    if intent.moves && listing.listed().is_disposable() {
+        check
+            .notes
+            .push("This is a cache, so the keys that change their shard are deleted, and not copied.".to_owned());
+    } else if listing.listed().is_disposable() && !live.rules.disposable {
+        check.notes.push("The data becomes disposable, so later changes of the shards will delete keys.".to_owned());
+    }
     check.notes.extend(stranded.iter().map(|(index, address)| {
         format!(
             "The former primary {address} becomes a replica of shard {}, which replaces its data.",

@@ -1,7 +1,7 @@
 //! What a file asks for, given what the servers say now. This does no I/O.
 
 use super::Options;
-use crate::native::admin::adopt::is_same_placement;
+use crate::native::admin::adopt::{BECOMES_A_CACHE, is_same_placement};
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, Underway, random_id};
 use crate::native::guard::{self, Listing, reach};
@@ -48,6 +48,9 @@ impl Intent {
                     "a migration to {goal} is {doing}; {finish}run `shardwise migrate --cancel`"
                 )));
             }
+        }
+        if moves && listing.listed().is_disposable() && !live.rules.disposable {
+            return Err(Error::Refused(BECOMES_A_CACHE.to_owned()));
         }
         require_own_servers(live, listing)?;
         if let Some(name) = options.pinned_to.as_ref().filter(|&name| !goal.names().contains(name)) {

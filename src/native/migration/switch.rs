@@ -60,6 +60,12 @@ impl std::fmt::Display for Switch {
                 f,
                 "The Sentinels of shard {name} promote a replica while its commands wait, so no write is lost."
             ),
+        }?;
+        match self.kind {
+            Kind::Planned { is_following: true } | Kind::Promotion { .. } => f.write_str(
+                " If its command line has --replicaof, remove that before its next start, or it would lose all later writes.",
+            ),
+            _ => Ok(()),
         }
     }
 }
@@ -120,6 +126,11 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         }
         Ok(old) => {
             require_holdable(site, index, options).await?;
+            if let Some(other) = old.seen.info.databases().into_iter().find(|&it| it != listed.settings().database) {
+                return refuse(&format!(
+                    "its server also holds database {other}, which would become read-only; give the shard a new name, and its keys are moved"
+                ));
+            }
             let was_interrupted = record.is_some_and(|record| record.own.handover.paused);
             match new.info.is_replica() {
                 true if new.info.text("master_replid") == old.seen.info.text("master_replid") => {
