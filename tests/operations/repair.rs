@@ -50,7 +50,7 @@ fn strays_go_home_and_conflicts_are_kept_until_they_are_saved_and_deleted() {
     // A backup from before the repair must not have the same keys sent home again.
     b.exec(&format!("DEL {expiring}"));
     restore(&mut a, &backup);
-    assert_eq!(cli.run("repair --yes --json").succeeds().json()["stale"], 33);
+    assert_eq!(cli.run("repair --yes --save stale --json").succeeds().json()["stale"], 33);
     assert!(!b.run::<bool>(&format!("EXISTS {expiring}")));
 }
 
