@@ -160,3 +160,26 @@ async fn the_source_is_trimmed_only_when_the_targets_replica_has_the_keys() {
     change.finish("").await;
     assert_eq!(user_keys(&replica), b.keys());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_has_written_its_first_append_only_file_before_the_trim() {
+    let [a, b] = servers();
+    let change = Change::split(&a, &b, 20).await;
+    let (migrator, caller) = change.copy(&a);
+    b.exec("CONFIG SET rdb-key-save-delay 300000");
+    b.exec("CONFIG SET appendonly yes");
+    drop(caller);
+    let outcome = migrator.end();
+    assert_eq!(b.info("aof_rewrite_in_progress"), "0");
+    change.assert_finished(outcome).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_with_the_latest_possible_expiry_moves() {
+    let [a, b] = servers();
+    let change = Change::split(&a, &b, 20).await;
+    let key = format!("k:{}:lasting", change.moving_id());
+    a.exec(&format!("SET {key} 1 PXAT {}", i64::MAX));
+    change.finish("").await;
+    assert!(b.run::<i64>(&format!("PEXPIRETIME {key}")) > i64::MAX - 1000);
+}

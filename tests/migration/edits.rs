@@ -107,6 +107,7 @@ async fn keys_move_between_two_databases_of_one_server() {
     change.assert_served(&running).await;
     let second = format!("{}/1", a.url()).keys().len();
     assert!(second > 100 && a.keys().len() + second == 500);
+    assert!(a.calls("mset") < 8, "its own copies must not be taken for writes, and copied again");
 }
 
 #[tokio::test(flavor = "multi_thread")]

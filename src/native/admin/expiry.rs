@@ -51,7 +51,7 @@ pub(crate) fn read<'a, I: Iterator<Item = &'a [u8]>>(
             expiries.push(match Reader(frame).item() {
                 Item::Integer(-1) => Expiry::Never,
                 // Both readings are rounded down, and a key must not go early.
-                Item::Integer(left @ 0..) => Expiry::At(now + left.unsigned_abs() + 1),
+                Item::Integer(left @ 0..) => Expiry::At((now + left.unsigned_abs() + 1).min(i64::MAX as u64)),
                 _ => parse::<i64>(frame).map(|_| Expiry::Gone)?,
             });
         }

@@ -1,6 +1,6 @@
 //! Waits until what a primary holds would outlast its failover or its crash.
 
-use crate::native::net::{Connection, try_concurrently};
+use crate::native::net::{Connection, Info, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -100,14 +100,25 @@ pub(super) async fn persist(server: &Connection, wrote_last: bool) -> Result<()>
         Persistence::Hidden => {
             snapshot(server).await.or_else(|error| if let Error::Redis(_) = error { Ok(()) } else { Err(error) })
         }
-        Persistence::AppendOnly => {
-            let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
-            if !wrote_last || server.query::<()>(&wait).await.is_err() {
-                sleep(AOF_WAIT).await;
-            }
-            require_saved(server, "aof_last_write_status").await
-        }
+        Persistence::AppendOnly => append(server, wrote_last).await,
     }
+}
+
+async fn append(server: &Connection, wrote_last: bool) -> Result<()> {
+    // Until its first rewrite has ended, a file that has just been turned on holds nothing.
+    let is_rewriting = |info: Info| info.number("aof_rewrite_in_progress") + info.number("aof_rewrite_scheduled") > 0;
+    while is_rewriting(server.info("persistence").await?) {
+        sleep(SAVE_INTERVAL).await;
+    }
+    require_saved(server, "aof_last_bgrewrite_status").await?;
+    let syncs = wrote_last && server.setting("appendfsync").await?.as_deref() != Some("no");
+    let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
+    match if syncs { server.query::<(u32, u32)>(&wait).await.ok() } else { None } {
+        Some((0, _)) => return Err(Error::Unavailable(format!("{} is slow to save its data", server.server))),
+        Some(_) => {}
+        None => sleep(AOF_WAIT).await,
+    }
+    require_saved(server, "aof_last_write_status").await
 }
 
 async fn snapshot(server: &Connection) -> Result<()> {

@@ -33,6 +33,9 @@ pub(super) struct Outflow<'a> {
     pub remaining: BTreeMap<usize, Slots>,
     /// Keys that are copied once more under the hold, and not before.
     pub restless: HashMap<Bytes, (Passage, u64)>,
+    /// Targets in another database of this server. The tracker would report each copy as a write, so all that goes to them
+    /// is restless.
+    neighbours: Vec<usize>,
     /// Big keys, with their size and how often they have been copied.
     big: HashMap<Bytes, (u64, u32)>,
     pub copied: Spool,
@@ -57,6 +60,11 @@ impl<'a> Outflow<'a> {
             },
         };
         let counts_uses = Memory::of(&server.reader, server.shard.settings().database).await?.counts_uses;
+        let run = server.own().run;
+        let is_neighbour =
+            |&target: &usize| attempt.server(target).is_ok_and(|it| !run.is_empty() && it.own().run == run);
+        let targets = deployment.receivers(source).iter().copied().filter(|_| tracker.is_some());
+        let neighbours = targets.filter(is_neighbour).collect();
         let (remaining, copied) = (deployment.departures(source).into_iter().collect(), Spool::new(sources));
         Ok(Self {
             attempt,
@@ -66,6 +74,7 @@ impl<'a> Outflow<'a> {
             tracker,
             remaining,
             restless: HashMap::new(),
+            neighbours,
             big: HashMap::new(),
             copied,
             counts_uses,
@@ -97,9 +106,10 @@ impl<'a> Outflow<'a> {
                         strays.note(&self.deployment, &key, unit, self.source);
                         parcels.extend(self.parcel(key, unit));
                     }
+                    let deferred = self.defer_to_holds(&mut parcels);
                     // Once the copy is in vain, the scan goes on only to name all that is wrong.
                     let copied = if strays.is_empty() { self.carry(&mut courier, parcels, true).await? } else { 0 };
-                    self.attempt.progress.copied(scanned as u64, copied);
+                    self.attempt.progress.copied(scanned as u64, copied + deferred);
                 }
                 Ok(std::mem::take(&mut { courier }.remarks))
             };
@@ -110,6 +120,15 @@ impl<'a> Outflow<'a> {
             }
         }
         strays.finish()
+    }
+
+    /// Takes out the parcels for neighbours, and gives how many of them are new.
+    fn defer_to_holds(&mut self, parcels: &mut Vec<Parcel>) -> u64 {
+        let before = self.restless.len();
+        for Parcel { key, passage } in parcels.extract_if(.., |parcel| self.neighbours.contains(&parcel.passage.to)) {
+            self.restless.insert(Bytes::copy_from_slice(&key), (passage, 0));
+        }
+        (self.restless.len() - before) as u64
     }
 
     fn written_keys(&self) -> usize {
@@ -142,6 +161,7 @@ impl<'a> Outflow<'a> {
     /// A big key that keeps being written would never be in step, so it is left for a hold of its own.
     pub async fn copy_written(&mut self, is_wanted: impl Fn(Passage) -> bool) -> Result<usize> {
         let mut parcels = self.take_written(is_wanted).await?;
+        self.defer_to_holds(&mut parcels);
         parcels.retain(|parcel| match self.big.get(&parcel.key) {
             Some(&(bytes, 2..)) => self.restless.insert(parcel.key.clone(), (parcel.passage, bytes)).is_some(),
             _ => true,
