@@ -1,10 +1,10 @@
 //! One caller of the proxy: what it has said about itself, and what is done with each of its commands.
 
-use super::pubsub::{Postbox, Subscriptions};
+use super::mail::{Postbox, Subscriptions};
+use super::merge::Merge;
+use super::queued::Transaction;
 use super::refusals;
 use super::shared::Shared;
-use super::split::Merge;
-use super::transaction::Transaction;
 use crate::native::commands::{Class, Keys, Spec};
 use crate::native::engine::{
     Call, Engine, Home, Request, Role, SHARED_REQUEST_BYTES, Session, Stall, Target, View, Watch,

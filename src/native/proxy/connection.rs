@@ -2,7 +2,7 @@
 
 use super::PortKind;
 use super::caller::{Access, Caller, Next};
-use super::pubsub::Mailbox;
+use super::mail::Mailbox;
 use super::shared::Shared;
 use super::wire::{End, PAST_MEMORY_LIMIT, Wire};
 use crate::native::engine::{Engine, Home, Stall};

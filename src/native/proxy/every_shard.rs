@@ -1,7 +1,7 @@
 //! Commands that are about the whole deployment.
 
 use super::caller::{Access, Caller};
-use super::local::{bulk, integer};
+use super::frames::{bulk, integer};
 use super::refusals::{self, unsupported, wrong_arguments};
 use crate::native::commands::blocking;
 use crate::native::engine::{Home, Request, Role, Target, View};

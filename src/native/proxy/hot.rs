@@ -1,9 +1,5 @@
 //! Which ids get the most commands, estimated from a sample in bounded memory.
 
-use super::caller::Caller;
-use crate::keys::KeyOwner;
-use crate::native::engine::{Call, View};
-use crate::native::keys::show_key;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -40,7 +36,7 @@ pub(super) fn next_gap() -> u32 {
 
 impl HotIds {
     /// The summary of Misra and Gries: when it is full, every counter pays one for the newcomer.
-    fn add(&self, id: String, shard: &str) {
+    pub fn add(&self, id: String, shard: &str) {
         let counters = &mut self.0.lock().counters;
         if counters.len() < COUNTERS || counters.contains_key(&id) {
             counters.entry(id).or_insert_with(|| (0, shard.to_owned())).0 += 1;
@@ -69,29 +65,5 @@ impl HotIds {
     /// Those of the last whole window, hottest first.
     pub fn hottest(&self) -> Vec<HotId> {
         self.0.lock().last.clone()
-    }
-}
-
-impl Caller {
-    #[inline]
-    pub fn sample(&mut self, view: &View, call: &Call<'_>) {
-        self.until_sample -= 1;
-        if self.until_sample == 0 {
-            self.until_sample = next_gap();
-            self.count_id(view, call);
-        }
-    }
-
-    #[cold]
-    fn count_id(&self, view: &View, call: &Call<'_>) {
-        let Some(position) = fastrand::choice(call.key_positions()).filter(|_| self.shared.options.http.is_some())
-        else {
-            return;
-        };
-        if let KeyOwner::Id { id, .. } = view.deployment.key_rules().owner(call.command.argument(position))
-            && let Some(shard) = view.home_shard(&crate::native::engine::Home::Id(crate::hash(&id)))
-        {
-            self.shared.hot.add(show_key(id.as_bytes()), shard);
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! Commands with no key to go by: those about the connection, which the proxy answers itself, and the choice for the rest.
 
 use super::caller::{Access, Caller, Next};
-use super::pubsub::Postbox;
+use super::frames::{bulk, integer};
+use super::mail::Postbox;
 use super::refusals::{self, coded, unsupported, wrong_arguments};
 use super::shared::is_secret;
 use crate::native::commands::{Class, Keys};
@@ -16,18 +17,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 const MAX_NAME_BYTES: usize = 1024;
-
-pub(super) fn bulk(bytes: &[u8]) -> Vec<u8> {
-    let mut frame = Vec::new();
-    write::bulk(&mut frame, bytes);
-    frame
-}
-
-pub(super) fn integer(number: impl itoa::Integer) -> Vec<u8> {
-    let mut frame = Vec::new();
-    write::header(&mut frame, b':', number);
-    frame
-}
 
 impl Caller {
     pub fn null(&self) -> &'static [u8] {

@@ -1,25 +1,15 @@
 //! `MULTI` and `WATCH`. The proxy queues a transaction itself, and sends it whole when `EXEC` comes.
 
 use super::caller::{Access, Caller, Next};
+use super::queued::Transaction;
 use super::refusals::{self, coded, wrong_arguments};
 use crate::native::commands::{Class, Keys};
-use crate::native::engine::{Call, Request, SHARED_REQUEST_BYTES, Script, Stall, Target, View};
+use crate::native::engine::{Call, Request, SHARED_REQUEST_BYTES, Stall, Target, View};
 use crate::native::resp::write::{self, Commands};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::time::Instant;
-
-pub(super) struct Transaction {
-    /// From `MULTI` on.
-    pub commands: Commands,
-    target: Target,
-    scripts: Vec<Arc<Script>>,
-    /// Whether a command has been refused, so that `EXEC` must fail.
-    is_spoiled: bool,
-    /// Whether `EXEC` has come.
-    is_closed: bool,
-}
 
 impl Transaction {
     fn request(&self, caller: &Caller, started: Instant) -> Request<'_> {
