@@ -65,7 +65,8 @@ pub fn show_progress(bar: &ProgressBar, scanned: u64, total: u64) {
 pub fn rules_text(census: &Census) -> String {
     let mut text = String::new();
     for rule in &census.rules {
-        _ = writeln!(text, "\nThe rule {:?} matches {} keys:", rule.rule, rule.keys);
+        let end = if rule.examples.is_empty() { '.' } else { ':' };
+        _ = writeln!(text, "\nThe rule {:?} matches {} keys{end}", rule.rule, rule.keys);
         rule.examples.iter().for_each(|(key, id)| _ = writeln!(text, "  {key} belongs to the id {id}"));
     }
     text

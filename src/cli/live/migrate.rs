@@ -136,6 +136,8 @@ impl Args {
         }
         let done = if check.phase == Phase::Settled {
             "The servers match the file.".to_owned()
+        } else if check.moved_fraction == 0.0 {
+            "The change is made, and no id has changed its shard.".to_owned()
         } else {
             format!("Moved {moved} keys in {seconds:.1} s.")
         };
