@@ -62,7 +62,7 @@ test-js: package worker
 
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:
-	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration -- --ignored other_servers
+	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration --test faults -- --ignored other_servers
 
 # Other languages' client libraries and frameworks, through the proxy.
 test-clients:

@@ -6,7 +6,7 @@ use crate::support::tls::Authority;
 use crate::support::{Cli, Outcome, command, file_of, server, servers};
 use crate::twemproxy::Twemproxy;
 use serde_json::json;
-use shardwise::native::redis;
+use shardwise::native::redis::{self, IntoConnectionInfo};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -123,7 +123,10 @@ impl Side {
 
     fn fill(self, value: &str) {
         let mut pipeline = redis::pipe();
-        let mut connection = redis::Client::open(("127.0.0.1", self.port)).unwrap().get_connection().unwrap();
+        // twemproxy ends a connection that sends `CLIENT`.
+        let settings = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
+        let address = ("127.0.0.1", self.port).into_connection_info().unwrap().set_redis_settings(settings);
+        let mut connection = redis::Client::open(address).unwrap().get_connection().unwrap();
         for ids in Vec::from_iter(0..KEYS).chunks(100) {
             pipeline.clear();
             ids.iter().for_each(|id| _ = pipeline.set(format!("k:{id:012}:v"), value));

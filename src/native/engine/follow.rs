@@ -251,6 +251,20 @@ impl Engine {
         let knowledge = &mut *guard;
         if let Some(record) = found.record.as_mut().filter(|record| record.version_1.is_none()) {
             self.learn(knowledge, &record.deployment)?;
+            // A run that died at its first write may have left another layout of the same epoch. The one that is being
+            // carried out counts, or its offers would be answered and not heeded.
+            let handover = &record.own.handover;
+            let is_stray = |known: &Deployment| {
+                known.is_same_deployment(&record.deployment)
+                    && !known.supersedes(&record.deployment)
+                    && !handover.is_about(known)
+            };
+            if (handover.cutting || !handover.offers.is_empty())
+                && handover.is_about(&record.deployment)
+                && knowledge.deployment.as_ref().is_some_and(is_stray)
+            {
+                self.follow(knowledge, record.deployment.clone())?;
+            }
             // A thousand links must not each keep tables for a thousand shards.
             if let Some(known) = knowledge.deployment.as_ref().filter(|known| **known == record.deployment) {
                 record.deployment = known.clone();

@@ -6,6 +6,10 @@ use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader};
 use crate::native::{Error, Result};
 
+/// A copy of the record from a target's last cut-over, kept until that is final. No other server knows of the cut-over, so
+/// without this the loss of one key would undo every write since.
+pub(crate) const SPARE_KEY: &str = "shardwise:placement:spare";
+
 /// A record as it was found, with enough of its first bytes to see later whether it has changed.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Found {
@@ -21,6 +25,13 @@ pub(crate) async fn read(connection: &Connection) -> Result<Found> {
     let record = bytes.map(Record::parse).transpose();
     let record = record.map_err(|error| Error::Placement(format!("{}: {error}", connection.server)))?;
     Ok(Found { record, head: head_of(bytes.unwrap_or_default()) })
+}
+
+/// `None` also if the user may not ask.
+pub(crate) async fn read_spare(connection: &Connection) -> Result<Option<Record>> {
+    let frame =
+        connection.exchange(Commands::of(&[b"GET", SPARE_KEY.as_bytes()])).await.map_err(Error::before_sending)?;
+    Ok(if let Item::Bulk(bytes) = Reader(&frame).item() { Record::parse(bytes).ok() } else { None })
 }
 
 pub(crate) fn head_of(record: &[u8]) -> Vec<u8> {

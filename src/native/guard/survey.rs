@@ -2,7 +2,7 @@
 
 use super::deployment::Deployment;
 use super::layout::{Place, is_same_server};
-use super::record::{RECORD_KEY, Record};
+use super::record::{Own, RECORD_KEY, Record};
 use super::store::{self, Found};
 use super::{Listing, reach};
 use crate::Shard;
@@ -31,6 +31,8 @@ pub(crate) struct Seen {
     /// Empty if the user may not ask.
     pub info: Info,
     pub found: Found,
+    /// If it has no record: what that said at a cut-over which is not final yet.
+    pub spare: Option<Own>,
     /// Not counting the record. `None` if the user may not ask.
     pub keys: Option<u64>,
     /// If it is empty: another database of its server that is recorded as this shard.
@@ -92,7 +94,11 @@ pub(crate) async fn visit(network: &Network, shard: Shard) -> Visit {
             _ => None,
         };
         let keys = keys.map(|keys| keys.saturating_sub(found.record.is_some().into()));
-        Ok(Seen { address, info, found, keys, other_database })
+        let spare = match found.record {
+            None => store::read_spare(&connection).await?.map(|spare| spare.own),
+            Some(_) => None,
+        };
+        Ok(Seen { address, info, found, spare, keys, other_database })
     };
     let silent = |_| Err(Error::Unavailable(format!("shard {} at {} timed out", shard.name(), Place::of(&shard))));
     let seen = tokio::time::timeout(housekeeping_timeout(&shard) / 2, look).await.unwrap_or_else(silent);

@@ -206,7 +206,9 @@ impl Judge<'_> {
                 ))
             });
         }
-        if let Some(own) = self.witnessed.get(name).filter(|own| own.run == seen.run() && !own.run.is_empty()) {
+        let witnessed = self.witnessed.get(name).filter(|own| own.run == seen.run() && !own.run.is_empty());
+        let spare = seen.spare.as_ref().filter(|own| own.shard == name && own.handover.is_about(deployment));
+        if let Some(own) = spare.or(witnessed) {
             return Ok(self.record(shard, seen, own.clone()));
         }
         let is_founding =

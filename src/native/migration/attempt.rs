@@ -139,6 +139,7 @@ impl<'a> Attempt<'a> {
         let migration = deployment.migration.as_ref().map(|migration| migration.id.clone()).unwrap_or_default();
         let write = async |server: &Server| {
             let mut commands = transaction();
+            commands.add(&[b"DEL", store::SPARE_KEY.as_bytes()]);
             if is_last {
                 commands.add(&[b"DEL", FENCE_KEY]);
             }

@@ -111,7 +111,11 @@ async fn append(server: &Connection, wrote_last: bool) -> Result<()> {
         sleep(SAVE_INTERVAL).await;
     }
     require_saved(server, "aof_last_bgrewrite_status").await?;
-    let syncs = wrote_last && server.setting("appendfsync").await?.as_deref() != Some("no");
+    let policy = server.setting("appendfsync").await?;
+    if policy.as_deref() == Some("always") && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no") {
+        return require_saved(server, "aof_last_write_status").await;
+    }
+    let syncs = wrote_last && policy.as_deref() != Some("no");
     let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
     match if syncs { server.query::<(u32, u32)>(&wait).await.ok() } else { None } {
         Some((0, _)) => return Err(Error::Unavailable(format!("{} is slow to save its data", server.server))),

@@ -47,7 +47,11 @@ impl Server {
         let connect = || network.connect_for_long_work(&shard, &address);
         let (reader, first, second) = futures_util::try_join!(connect(), connect(), connect())?;
         let holder: Option<String> = reader.query(&redis::Cmd::get(FENCE_KEY)).await?;
-        if holder.is_some_and(|holder| !holder.starts_with(run) && !may_displace) {
+        // A token that has come with a snapshot is from a migrator of long ago.
+        let info = reader.info("default").await?;
+        let (process, evicted_at_start) = (info.text("run_id"), info.number("evicted_keys"));
+        let token = &format!("{token}:{process}");
+        if holder.is_some_and(|holder| !holder.starts_with(run) && holder.ends_with(process) && !may_displace) {
             return Err(Error::Refused("another `shardwise migrate` has taken over, and goes on from here".to_owned()));
         }
         reader.query::<()>(&redis::Cmd::set(FENCE_KEY, token)).await?;
@@ -58,7 +62,6 @@ impl Server {
             .filter(|replica| **replica != address)
             .map(|replica| network.connect_for_long_work(&shard, replica));
         let replicas = try_concurrently(replicas).await?;
-        let evicted_at_start = reader.info("stats").await?.number("evicted_keys");
         let written_on = [first, second].map(Arc::new);
         let writers = written_on.clone().map(|connection| AsyncMutex::new(Fenced::new(connection, token)));
         Ok(Self {
@@ -116,7 +119,8 @@ impl Server {
     /// Writes the record with a change, and ends the lease, if that still lives. It says whether it did.
     pub async fn decide(&self, deployment: &Deployment, lease: &str, change: impl FnOnce(&mut Own)) -> Result<bool> {
         let ((record, bytes), mut commands) = (self.draft(deployment, change), transaction());
-        commands.add(&[b"SET", RECORD_KEY.as_bytes(), &bytes]).add(&[b"DEL", LEASE_KEY.as_bytes()]);
+        commands.add(&[b"MSET", RECORD_KEY.as_bytes(), &bytes, store::SPARE_KEY.as_bytes(), &bytes]);
+        commands.add(&[b"DEL", LEASE_KEY.as_bytes()]);
         let is_decided = self.writer().await.run_while(LEASE_KEY.as_bytes(), lease.as_bytes(), commands).await?;
         if is_decided {
             *self.record.lock() = (record.own, store::head_of(&bytes));

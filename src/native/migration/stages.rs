@@ -83,8 +83,8 @@ impl Attempt<'_> {
     async fn clear_joining(&self, live: &Deployment, begun: &Deployment) -> Result<()> {
         for (shard, server) in self.present().into_iter().skip(live.shards.len()) {
             if store::read(&server.reader).await?.record.is_some_and(|record| problems::has_retired(&record, live)) {
-                trim::by_scan(self, server, |key| begun.rules.disposable || begun.unit_of(key, shard).is_some())
-                    .await?;
+                trim::by_scan(self, server, |key| begun.rules.disposable || begun.unit_of(key, shard).is_some()).await?;
+self.make_safe(server).await?;
             }
         }
         Ok(())
@@ -188,6 +188,16 @@ impl Attempt<'_> {
         persist(&connection, true).await
     }
 
+    /// Waits until all that a shard holds now would outlast its failover or its crash.
+    async fn make_safe(&self, server: &Server) -> Result<()> {
+        replicate(&server.reader, &server.replicas, self.options.replica_wait).await?;
+        if !self.deployment().rules.disposable {
+            let replicas = Vec::from_iter(server.replicas.iter().map(|replica| persist(replica, false)));
+            futures_util::try_join!(self.persist_record(server), try_concurrently(replicas))?;
+        }
+        Ok(())
+    }
+
     /// Makes the cut-overs so far final. Until then a target that fails over or crashes just gives its slots back.
     async fn secure(&self) -> Result<()> {
         let deployment = self.deployment();
@@ -196,12 +206,7 @@ impl Attempt<'_> {
         };
         let targets = Vec::from_iter(self.present().into_iter().filter(has_taken));
         let make_safe = async |server: &Server| {
-            replicate(&server.reader, &server.replicas, self.options.replica_wait).await?;
-            if !deployment.rules.disposable {
-                let replicas =
-                    try_concurrently(server.replicas.iter().map(|replica| persist(replica, false)).collect::<Vec<_>>());
-                futures_util::try_join!(self.persist_record(server), replicas)?;
-            }
+            self.make_safe(server).await?;
             server.require_same_record().await
         };
         let mut securings = Vec::new();
@@ -256,6 +261,9 @@ impl Attempt<'_> {
         }
         // Each trimmed shard has this epoch before any record says that an older one means stale keys.
         self.publish(deployment.next(), false).await?;
+        // Or else a crash would bring back what has been trimmed.
+        let trimmed = shards.iter().map(|&shard| self.server(shard)).collect::<Result<Vec<_>>>()?;
+        try_concurrently(Vec::from_iter(trimmed.into_iter().map(|server| self.make_safe(server)))).await?;
         // A cancelled migration that had cut nothing over has deleted only copies, which a backup from before it lacks too.
         let had_keys = |shard: &usize| !is_returning || deployment.shards[*shard].received > 0;
         Ok(shards.into_iter().filter(had_keys).collect())

@@ -1,0 +1,13 @@
+//! Callers race on the same keys while the deployment changes and things go wrong, and all that they saw is checked.
+#![cfg(all(feature = "cli", unix))]
+
+mod caller;
+mod fleet;
+mod history;
+mod moments;
+mod process;
+mod sabotage;
+mod stage;
+mod storm;
+#[path = "../support/mod.rs"]
+mod support;
