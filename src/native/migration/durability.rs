@@ -112,7 +112,9 @@ async fn append(server: &Connection, wrote_last: bool) -> Result<()> {
     }
     require_saved(server, "aof_last_bgrewrite_status").await?;
     let policy = server.setting("appendfsync").await?;
-    if policy.as_deref() == Some("always") && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no") {
+    if policy.as_deref() == Some("always")
+        && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no")
+    {
         return require_saved(server, "aof_last_write_status").await;
     }
     let syncs = wrote_last && policy.as_deref() != Some("no");

@@ -83,8 +83,9 @@ impl Attempt<'_> {
     async fn clear_joining(&self, live: &Deployment, begun: &Deployment) -> Result<()> {
         for (shard, server) in self.present().into_iter().skip(live.shards.len()) {
             if store::read(&server.reader).await?.record.is_some_and(|record| problems::has_retired(&record, live)) {
-                trim::by_scan(self, server, |key| begun.rules.disposable || begun.unit_of(key, shard).is_some()).await?;
-self.make_safe(server).await?;
+                trim::by_scan(self, server, |key| begun.rules.disposable || begun.unit_of(key, shard).is_some())
+                    .await?;
+                self.make_safe(server).await?;
             }
         }
         Ok(())
