@@ -4,12 +4,12 @@ use crate::fleet::Setup::Snapshots;
 use crate::process::sleep_ms;
 use crate::stage::Stage;
 
-/// Every id moves from one shard to another. With the safeguard, the same events do no harm.
+/// One shard grows to two. With the safeguard, the same events do no harm.
 fn is_needed(safeguard: (&'static str, &'static str), harm: &str, events: impl Fn(&mut Stage)) {
     let play = |rewrites| {
         let mut stage = Stage::new("redis-server", &[Snapshots; 2], 1, true);
         stage.shards.iter().for_each(|shard| shard.relay().set(|faults| faults.rewrites = rewrites));
-        stage.begin_round(&[1]);
+        stage.begin_round(&[0, 1]);
         sleep_ms(300);
         events(&mut stage);
         stage
