@@ -57,7 +57,9 @@ impl Shard {
             let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", shard.primary.port());
             let patience = format!("sentinel down-after-milliseconds main {NEVER_DOWN_MS}");
             let sentinel = start(&[&monitor, &patience, "sentinel failover-timeout main 2500"], &["--sentinel"]);
-            eventually("the Sentinel knows the replica", || sentinel.info("master0").contains("slaves=1"));
+            eventually("the Sentinel knows the replica", || {
+                sentinel.run::<String>("INFO sentinel").contains("slaves=1")
+            });
             shard.sentinel = Some(sentinel);
         } else if is_relayed {
             shard.relay = Some(Relay::to(&shard.primary));
@@ -125,7 +127,7 @@ impl Shard {
 
     fn await_promotion(&self) {
         let (sentinel, address) = (self.sentinel.as_ref().unwrap(), self.replica.as_ref().unwrap().address());
-        eventually("the Sentinel names the replica", || sentinel.info("master0").contains(&address));
+        eventually("the Sentinel names the replica", || sentinel.run::<String>("INFO sentinel").contains(&address));
     }
 
     fn swap_roles(&mut self) {

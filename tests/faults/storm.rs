@@ -7,7 +7,7 @@ use crate::fleet::Setup;
 use crate::history::Outcome;
 use crate::process::{now, sleep_ms};
 use crate::stage::{Migrator, Stage};
-use crate::support::{Direct, command};
+use crate::support::{Direct, command, name};
 use shardwise::native::RECORD_KEY;
 use std::collections::BTreeMap;
 
@@ -161,7 +161,12 @@ impl Storm {
 
     /// Gives the run before it, which dies when it is dropped.
     fn start_migrator(&mut self) -> Migrator {
-        let next = self.stage.migrate(if self.is_cancelling { "--cancel" } else { self.flags });
+        // A server that has both restarted and lost its record cannot be told from an empty one, so the operator must say.
+        let is_in_doubt = self.tally.faults.contains_key(&Fault::LoseRecord)
+            && self.stage.diary.iter().any(|line| line.contains("was found empty"));
+        let doubtful = self.involved.iter().filter(|_| is_in_doubt);
+        let accepted = String::from_iter(doubtful.map(|&shard| format!("--accept-restart {} ", name(shard))));
+        let next = self.stage.migrate(&if self.is_cancelling { "--cancel".to_owned() } else { accepted + self.flags });
         std::mem::replace(&mut self.migrator, next)
     }
 
