@@ -75,7 +75,7 @@ impl Args {
             Some(out) if plan.topology().is_disposable() => {
                 eprintln!("Wrote {out}. A cache needs no migration: run `shardwise -t {out} adopt`.")
             }
-            Some(out) => eprintln!("Wrote {out}. Give it to every client, then run `shardwise -t {out} migrate`."),
+            Some(out) => eprintln!("Wrote {out}. To carry it out, run `shardwise -t {out} migrate`."),
             None => {}
         }
         Ok(ExitCode::SUCCESS)
