@@ -11,10 +11,10 @@ pub(crate) mod outbox;
 mod queue;
 mod sentinel;
 
+#[cfg(feature = "proxy")]
 pub(crate) use allowance::{Allowance, Charge};
 pub(crate) use connection::{Connection, convert, parse};
 pub use dial::Resolver;
-#[cfg(feature = "proxy")]
 pub(crate) use driver::DROPPED;
 pub(crate) use inbox::{Overflow, Replies};
 pub(crate) use info::Info;
