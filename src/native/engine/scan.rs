@@ -52,28 +52,38 @@ impl View {
 impl Engine {
     /// The page of `SCAN` at a cursor, with the keys of one origin shard if `pair` names it.
     pub async fn scan(self: &Arc<Self>, cursor: u64, options: &[&[u8]], pair: Option<usize>) -> Result<Page> {
+        loop {
+            match self.try_scan(cursor, options, pair).await? {
+                Some(page) => return Ok(page),
+                None if cursor == 0 => {}
+                None => {
+                    let cause = "keys have changed their place since the scan began; start it again from cursor 0";
+                    return Err(Error::Refused(cause.to_owned()));
+                }
+            }
+        }
+    }
+
+    /// `None` if keys have changed their place since the scan began.
+    async fn try_scan(self: &Arc<Self>, cursor: u64, options: &[&[u8]], pair: Option<usize>) -> Result<Option<Page>> {
         let (check, inner) = (cursor >> (SERVER_BITS + SHARD_BITS), cursor & ((1 << SERVER_BITS) - 1));
         let shard = (cursor >> SERVER_BITS) as usize & ((1 << SHARD_BITS) - 1);
-        let spoiled = || {
-            Error::Refused(
-                "keys have changed their place since the scan began; start it again from cursor 0".to_owned(),
-            )
-        };
         let settled = |view: &Arc<View>| -> Result<_, Stall> {
-            let link = view.shards.get(shard).ok_or_else(spoiled)?.primary(Protocol::Resp2)?;
-            view.require_no_hold(shard).map(|()| (view.clone(), link.run.clone()))
+            let Some(nodes) = view.shards.get(shard) else { return Ok(None) };
+            let link = nodes.primary(Protocol::Resp2)?;
+            view.require_no_hold(shard).map(|()| Some((view.clone(), link.run.clone())))
         };
-        let (before, run) = self.when_ready(Instant::now(), settled).await?;
+        let Some((before, run)) = self.when_ready(Instant::now(), settled).await? else { return Ok(None) };
         if cursor != 0 && check != before.check_for(shard, if inner == 0 { "" } else { &run }) {
-            return Err(spoiled());
+            return Ok(None);
         }
         let (name, mut command) = (before.shards[shard].name.clone(), Commands::default());
         command.add_with(&[b"SCAN", inner.to_string().as_bytes()], options.iter().copied());
         let frames = self.run(&Target::Server(name.clone()), Protocol::Resp2, &command).await;
         let (inner, mut keys): (u64, Vec<Vec<u8>>) = parse(&frames.map_err(Error::before_sending)?[0])?;
-        let (view, run_after) = self.when_ready(Instant::now(), settled).await?;
+        let Some((view, run_after)) = self.when_ready(Instant::now(), settled).await? else { return Ok(None) };
         if view.check_for(shard, &run_after) != before.check_for(shard, &run) {
-            return Err(spoiled());
+            return Ok(None);
         } else if inner >> SERVER_BITS != 0 {
             return Err(Error::Refused(format!(
                 "the cursors of shard {name} are too long to pass on; scan its server directly"
@@ -88,7 +98,7 @@ impl Engine {
             (view.check_for(next, if inner == 0 { "" } else { &run }) << SHARD_BITS | next as u64) << SERVER_BITS
                 | inner
         });
-        Ok(Page { shard: name, keys, cursor })
+        Ok(Some(Page { shard: name, keys, cursor }))
     }
 
     /// A page of `HSCAN`, `SSCAN` or `ZSCAN`. Its cursor names the server that gave it. On any other the scan starts
