@@ -130,3 +130,12 @@ async fn a_cache_waits_for_a_paused_client_so_that_its_deletes_count() {
         assert_eq!(a.get(&format!("k:{id}:v")), None);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_is_still_in_its_handshake_is_no_caller() {
+    let [a, b] = servers();
+    let change = Change::split(&a, &b, 100).await;
+    let mut replica = a.connect().unwrap();
+    command("REPLCONF capa psync2").exec(&mut replica).unwrap();
+    change.finish("").await;
+}

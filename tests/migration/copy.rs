@@ -183,3 +183,36 @@ async fn a_key_with_the_latest_possible_expiry_moves() {
     change.finish("").await;
     assert!(b.run::<i64>(&format!("PEXPIRETIME {key}")) > i64::MAX - 1000);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_of_another_database_does_not_start_the_copy_again() {
+    let [a, b] = servers();
+    let change = Change::split(&a, &b, 100).await;
+    let (migrator, caller) = change.copy(&a);
+    let mut elsewhere = named_connection(&a, "shardwise-admin");
+    ["SELECT 1", "SET other 1", "FLUSHDB"].iter().for_each(|line| command(line).exec(&mut elsewhere).unwrap());
+    drop(caller);
+    let outcome = change.assert_finished(migrator.end()).await;
+    assert!(!outcome.stdout.contains("flushed"), "{outcome:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_source_keeps_its_keys_while_sentinels_find_a_replica_of_the_target_down() {
+    let [a, b] = servers();
+    let mut replica = replica_of(&b);
+    let (sentinels, mut new) = (sentinels_of(&b), file_of([&a, &b]));
+    let addresses = Vec::from_iter(sentinels.iter().map(|sentinel| sentinel.address()));
+    new["shards"][1] = json!({ "name": "b", "sentinels": addresses, "master_name": "main" });
+    let change = Change::new(file_of([&a]), new, 100).await;
+    change.copy(&a).0.kill();
+    replica.kill();
+    for sentinel in &sentinels {
+        let replicas = || format!("{:?}", sentinel.run::<shardwise::native::redis::Value>("SENTINEL REPLICAS main"));
+        eventually("the Sentinel finds it down", || replicas().contains("s_down"));
+    }
+    change.migrate("--replica-wait 1").fails().says(&replica.address()).says("SENTINEL RESET");
+    assert_eq!(user_keys(&a).len(), 100);
+    change.assert_served(&client(&change.old)).await;
+    sentinels.iter().for_each(|sentinel| sentinel.exec("SENTINEL RESET main"));
+    change.finish("").await;
+}

@@ -39,7 +39,8 @@ impl Site {
             others.push(replica_of(&shards[0]));
             others.extend(sentinels_of(&shards[0]));
             let sentinels = Vec::from_iter(others[1..].iter().map(LocalServer::address));
-            file["shards"][0] = json!({ "name": "a", "sentinels": sentinels, "master_name": "main" });
+            file["shards"][0] =
+                json!({ "name": "a", "sentinels": sentinels, "master_name": "main", "timeout_ms": 8000 });
         });
         (site, others)
     }

@@ -2,6 +2,7 @@
 
 use crate::caller::{Caller, pack};
 use crate::site::{Site, sorted};
+use crate::support::proxy::Proxy;
 use crate::support::*;
 
 #[test]
@@ -27,15 +28,8 @@ fn a_subscriber_hears_every_shard_once_and_a_message_is_published_on_one() {
 fn no_message_is_lost_or_repeated_in_a_migration() {
     let mut site = Site::new("");
     site.fill(300);
-    let (mut subscriber, mut publisher, mut round) = (site.caller(), site.caller(), 0);
-    subscriber.gets("PSUBSCRIBE c*", "[psubscribe c* 1]");
     site.list_new_shard(&[]);
-    site.migrate("", || {
-        round += 1;
-        assert_eq!(publisher.pipeline((0..20).map(|channel| format!("PUBLISH c{channel} {round}"))), ["1"; 20]);
-        let expected = sorted((0..20).map(|channel| format!("[pmessage c* c{channel} {round}]")));
-        assert_eq!(sorted((0..20).map(|_| subscriber.next())), expected);
-    });
+    assert_every_message_is_heard_once(&site, "");
     assert!(site.shards[2].calls("publish") > 0);
 }
 
@@ -52,6 +46,66 @@ fn keyspace_events_pass_only_from_the_owner_so_a_copy_and_a_trim_are_silent() {
         caller.gets(&format!("DEL k:{id}:v"), "1");
         assert_eq!(subscriber.next(), format!("[pmessage __keyevent@0__:* __keyevent@0__:del k:{id}:v]"));
     }
+}
+
+/// Publishes through one proxy to the subscribers of another, for as long as `migrate` runs.
+fn assert_every_message_is_heard_once(site: &Site, options: &str) {
+    site.cli.save("first.json", &site.file);
+    let other = Proxy::start(&site.cli, "-t first.json --threads 1");
+    let (mut subscriber, mut publisher, mut round) = (Caller::to(&other.address()), site.caller(), 0);
+    subscriber.gets("PSUBSCRIBE c*", "[psubscribe c* 1]");
+    site.migrate(options, || {
+        round += 1;
+        assert_eq!(publisher.pipeline((0..20).map(|channel| format!("PUBLISH c{channel} {round}"))), ["1"; 20]);
+        let expected = sorted((0..20).map(|channel| format!("[pmessage c* c{channel} {round}]")));
+        assert_eq!(sorted((0..20).map(|_| subscriber.next())), expected);
+    });
+}
+
+#[test]
+fn no_message_is_lost_or_repeated_when_a_primary_hands_over() {
+    let site = Site::new("");
+    let (replica, mut file) = (replica_of(&site.shards[0]), site.file.clone());
+    site.fill(10);
+    file["shards"][0]["primary"] = replica.address().into();
+    site.cli.save("topology.json", &file);
+    assert_every_message_is_heard_once(&site, "");
+    assert_eq!(replica.info("role"), "master");
+}
+
+#[test]
+fn no_message_is_lost_or_repeated_in_a_planned_failover() {
+    let (site, others) = Site::with_sentinels();
+    others[1..]
+        .iter()
+        .for_each(|sentinel| sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000"));
+    site.fill(10);
+    assert_every_message_is_heard_once(&site, "--failover a");
+    assert_eq!(others[0].info("role"), "master");
+}
+
+#[test]
+fn an_expiry_that_only_the_copy_has_noticed_is_announced_by_the_owner() {
+    let (source, target) = (server_with(&["enable-debug-command yes", "notify-keyspace-events Ex"]), server());
+    let cli = Cli::new(&file_of([&source]));
+    let proxy = Proxy::start(&cli, "--threads 1");
+    let (mut subscriber, mut caller) = (Caller::to(&proxy.address()), Caller::to(&proxy.address()));
+    caller.pipeline((0..20).map(|id| format!("SET k:{id}:v 1")));
+    subscriber.gets("SUBSCRIBE __keyevent@0__:expired", "[subscribe __keyevent@0__:expired 1]");
+    // A server with many keys that expire can take minutes to notice one.
+    source.exec("DEBUG SET-ACTIVE-EXPIRE 0");
+    let mut legacy = source.connect().unwrap();
+    command("CLIENT SETNAME legacy").exec(&mut legacy).unwrap();
+    cli.save("topology.json", &file_of([&source, &target]));
+    let mut migrator = cli.command("migrate --yes --wait").spawn().unwrap();
+    let copy = || target.keys().into_iter().find(|key| key.starts_with("k:"));
+    eventually("a key is copied", || copy().is_some());
+    eventually("the subscriber is on the target", || target.info("pubsub_channels") == "1");
+    let key = copy().unwrap();
+    caller.gets(&format!("PEXPIRE {key} 3000"), "1");
+    assert_eq!(subscriber.next(), format!("[message __keyevent@0__:expired {key}]"));
+    drop(legacy);
+    assert!(migrator.wait().unwrap().success());
 }
 
 #[test]

@@ -15,7 +15,6 @@ const FOLDER = resolve("tests/stock/clients");
 const WORKLOAD = ["pipeline", "transaction", "script", "pop", "message"];
 /** Keys expire in no set order, and Spring Session hands each event to a thread of its own. */
 const UNORDERED = ["deleted", "expired"];
-const PUBLISHED = ["message", ...UNORDERED];
 
 async function buildClients(scratch) {
   const go = join(scratch, "go-redis");
@@ -57,32 +56,24 @@ function assertCountsUp(client, kind) {
   counts(client.lines, kind).forEach((line, at) => assert.deepEqual(new Set(line), new Set([at + 1]), `${kind} ${at + 1} is ${line}`));
 }
 
-async function assertNoWriteIsLost(client) {
+async function assertNoWriteOrMessageIsLost(client) {
   await keepWorking(client);
   assert.deepEqual(errors(client.lines), []);
-  for (const kind of client.kinds.filter((kind) => !PUBLISHED.includes(kind))) assertCountsUp(client, kind);
+  for (const kind of client.kinds.filter((kind) => !UNORDERED.includes(kind))) assertCountsUp(client, kind);
 }
 
-async function assertNothingIsLost(client, t) {
-  await assertNoWriteIsLost(client);
-  if (client.kinds.includes("message")) assertCountsUp(client, "message");
+async function assertNothingIsLost(client) {
+  await assertNoWriteOrMessageIsLost(client);
   for (const kind of client.kinds.filter((kind) => UNORDERED.includes(kind))) {
     const heard = () => counts(client.lines, kind).flat();
     const due = Array.from({ length: Math.max(...heard()) }, (_, at) => at + 1);
     await client.until(`the first ${due.length} ${kind} events`, () => due.every((number) => heard().includes(number)));
-    const todo = kind === "expired" && "a key that expires near its cut-over can be announced twice";
-    await t.test(`each ${kind} event comes once`, { todo }, () => assert.equal(new Set(heard()).size, heard().length));
+    // A key that expires at its cut-over is announced by both ends, since neither can know that the other will.
+    const most = kind === "expired" ? 2 : 1;
+    assert.deepEqual(due.filter((number) => heard().filter((other) => other === number).length > most), [], kind);
   }
 }
 
-async function assertOnlyMessagesAreMissed(client, t) {
-  await assertNoWriteIsLost(client);
-  if (!client.kinds.includes("message")) return;
-  const heard = counts(client.lines, "message").flat();
-  assert.deepEqual(heard, [...new Set(heard)].sort((a, b) => a - b));
-  const todo = "the proxy subscribes on a new primary only once that serves";
-  await t.test("it hears every message", { todo }, () => assertCountsUp(client, "message"));
-}
 
 /** A crash may lose the last writes, so the counts go on from wherever they now stand. */
 async function assertRecovered(client) {
@@ -106,7 +97,8 @@ test("stock clients work through the proxy", async (t) => {
   };
   const keys = ["user:<id>:*", "bull:<id>:*", "spring:<id>:*"];
   const shards = [{ name: "a", primary: a.address }, { name: "b", primary: b.address }];
-  const c = { name: "c", sentinels: sentinels.map((sentinel) => sentinel.address), master_name: "main" };
+  // On a busy machine the Sentinels can take longer to promote a replica than commands wait by default.
+  const c = { name: "c", sentinels: sentinels.map((sentinel) => sentinel.address), master_name: "main", timeout_ms: 8000 };
   deployment.write("topology.json", JSON.stringify({ keys, shards }));
 
   // Every client gets an id that will move to shard c, so that it meets all three events.
@@ -122,7 +114,7 @@ test("stock clients work through the proxy", async (t) => {
   const stage = (name, event, judge) =>
     t.test(name, { concurrency: true }, async (t) => {
       await event();
-      await Promise.all(clients.map((client) => t.test(client.name, (t) => judge(client, t))));
+      await Promise.all(clients.map((client) => t.test(client.name, () => judge(client))));
     });
 
   await stage("on two shards", () => {}, assertNothingIsLost);
@@ -133,10 +125,10 @@ test("stock clients work through the proxy", async (t) => {
     for (const { id } of clients) assert.notEqual((await servers[0].ask("KEYS", `*:${id}:*`)).trim(), "", `${id} has moved`);
   }, assertNothingIsLost);
 
-  await stage("a planned failover loses no write", async () => {
+  await stage("a planned failover loses no write and no message", async () => {
     await deployment.shardwise("migrate", "--yes", "--failover", "c");
     await until("another primary", async () => (await primary()) !== servers[0]);
-  }, assertOnlyMessagesAreMissed);
+  }, assertNoWriteOrMessageIsLost);
 
   await stage("they recover from a crash of the primary", async () => {
     const crashing = await primary();

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// A connection that has just opened has no name yet. It is another program's only if it stays so for this long.
 const GRACE: Duration = Duration::from_millis(1200);
+/// Long enough to find programs that connect anew for each request.
+pub(crate) const THOROUGH_LOOK: Duration = Duration::from_millis(400);
 const PAUSE: Duration = Duration::from_millis(25);
 const NAMED_IN_A_MESSAGE: usize = 20;
 
@@ -18,6 +20,8 @@ pub(crate) struct Callers {
     pub links: BTreeMap<(String, String), Link>,
     /// Those of other programs, by connection id.
     pub others: BTreeMap<String, Other>,
+    /// How many connections of the clients that follow the record have subscriptions.
+    pub subscribers: usize,
 }
 
 #[derive(Debug, Default)]
@@ -56,12 +60,15 @@ impl Callers {
                 let link = self.links.entry((client.to_owned(), link.to_owned())).or_default();
                 link.connections.push(id.to_owned());
                 (link.address, link.answer) = (address.to_owned(), link.answer.take().or(answer));
+                self.subscribers += usize::from(field("flags").contains('P'));
             }
             return;
         }
         // Spring Data Redis 1.8 selects database 0 before it gives a connection back to its pool.
         let is_parked = field("db") == "0" && command == "select";
-        let is_replication = field("flags").contains(['S', 'M']) && !field("flags").contains('O');
+        // A replica gets its flag only at the end of its handshake, which begins with a ping.
+        let is_replication = field("flags").contains(['S', 'M']) && !field("flags").contains('O')
+            || ["replconf", "psync", "sync"].contains(&command);
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
         let is_allowed = allowed
             .iter()
@@ -72,7 +79,8 @@ impl Callers {
             && name != ADMIN_NAME
             && !name.starts_with("sentinel-")
         {
-            let is_opening = name.is_empty() && ["NULL", "auth"].contains(&command);
+            let is_opening =
+                name.is_empty() && (["NULL", "auth"].contains(&command) || command == "ping" && field("age") == "0");
             let description =
                 format!("on {server}: from {address}, name {name:?}, user {user:?}, last command {command}");
             let other =

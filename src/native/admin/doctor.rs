@@ -89,7 +89,8 @@ impl Diagnosis {
                 }
                 Err(error) => {
                     self.add_problem(error.to_string());
-                    if matches!(error, Error::Unavailable(_)) && member.place.primary.is_some() {
+                    let answers = survey.at(site.shard(index)).is_some_and(|visit| visit.seen.is_ok());
+                    if matches!(error, Error::Unavailable(_)) && !answers && member.place.primary.is_some() {
                         self.problems.push(describe_outage(member));
                     }
                 }

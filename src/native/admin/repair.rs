@@ -5,14 +5,14 @@
 
 use super::census::{self, Method, Sizing, Standing};
 use super::donor::Donor;
-use super::scan::Scan;
+use super::scan::{Scan, exist};
 use super::site::Site;
 use super::strays::{self, KEYS_AT_ONCE, Remover};
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{Loss, Record};
 use crate::native::guard::{self, Listing, store};
 use crate::native::keys::show_key;
-use crate::native::net::{Connection, Network, convert};
+use crate::native::net::{Connection, Network};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use serde::Serialize;
@@ -377,10 +377,4 @@ fn batches(page: Vec<Bytes>, fate: impl Fn(&[u8]) -> Option<(Option<usize>, Fate
         keys.chunks(KEYS_AT_ONCE).map(move |keys| Batch { home, fate: *fate, keys: keys.to_vec() })
     });
     batches.collect()
-}
-
-async fn exist(server: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {
-    let mut questions = redis::pipe();
-    keys.iter().for_each(|key| _ = questions.exists(&key[..]));
-    server.replies(&questions).await?.into_iter().map(convert).collect()
 }

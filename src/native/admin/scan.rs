@@ -2,7 +2,7 @@
 
 use crate::native::Result;
 use crate::native::guard::record::is_reserved;
-use crate::native::net::{Connection, parse};
+use crate::native::net::{Connection, convert, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader};
 use bytes::Bytes;
@@ -95,4 +95,11 @@ pub(crate) async fn string_sizes(connection: &Connection, keys: &[&[u8]]) -> Res
 
 pub(crate) async fn count_keys(connection: &Connection) -> Result<u64> {
     connection.query(&redis::cmd("DBSIZE")).await
+}
+
+/// Whether each of these keys exists.
+pub(crate) async fn exist(connection: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {
+    let mut questions = redis::pipe();
+    keys.iter().for_each(|key| _ = questions.exists(&key[..]));
+    connection.replies(&questions).await?.into_iter().map(convert).collect()
 }

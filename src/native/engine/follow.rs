@@ -302,8 +302,7 @@ impl Engine {
     /// Says whether the record is this shard's.
     pub(super) fn take_in_from_replica(self: &Arc<Self>, name: &str, record: &Record) -> bool {
         let mut knowledge = self.knowledge.lock();
-        let is_ours = record.shard() == name
-            && knowledge.deployment.as_ref().is_some_and(|known| known.is_same_deployment(&record.deployment));
+        let is_ours = knowledge.deployment.as_ref().is_some_and(|known| record.is_of(name, known));
         let is_known =
             is_ours && (record.version_1.is_some() || self.learn(&mut knowledge, &record.deployment).is_ok());
         // It may still follow a primary that has been retired.

@@ -7,6 +7,7 @@ use super::ticket::ticket;
 use super::view::View;
 use super::{Engine, Task};
 use crate::Shard;
+use crate::native::guard::CHECK_INTERVAL;
 use crate::native::guard::names::Answer;
 use crate::native::guard::record::{LEASE_KEY, Record};
 use crate::native::guard::store::{self, Found};
@@ -20,8 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// How often a server is looked at: at rest, during a migration, and while a cut-over is near.
-const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a server is looked at during a migration, and while a cut-over is near.
 const MIGRATION_INTERVAL: Duration = Duration::from_millis(100);
 const CUTTING_INTERVAL: Duration = Duration::from_millis(1);
 /// A record that has asked for answers this long has lost its migrator.

@@ -213,12 +213,10 @@ impl Hearing {
     }
 
     fn shards(&self, view: &View) -> Result<Vec<usize>, Stall> {
-        let unit = match &self.target {
-            Target::Anywhere => return Ok((0..view.shards.len()).collect()),
-            Target::Id(hash) => Unit::Id(*hash),
-            other => Unit::Pinned(view.locate(other)?.shard),
-        };
-        let (owner, passage) = view.deployment.locate(unit);
+        if self.target == Target::Anywhere {
+            return Ok((0..view.shards.len()).collect());
+        }
+        let (owner, passage) = view.deployment.locate(view.unit(&self.target)?);
         Ok([owner].into_iter().chain(passage.map(|passage| passage.to)).collect())
     }
 
@@ -294,8 +292,16 @@ impl Hearing {
                 && view.shards[shard].primary(Protocol::Resp2).is_ok_and(|other| is_same_server(&link, &other))
         };
         let Some(Unit::Id(hash)) = view.deployment.unit_of(key, 0) else { return !is_reserved(key) };
-        let is_deletion = channel.ends_with(b":del") || payload == b"del";
-        if view.locate(&Target::Id(hash)).is_err() && (is_deletion || !is_there(&view, view.holder(Unit::Id(hash)))) {
+        let is_event = |name: &[u8]| payload == name || channel.rsplit(|&byte| byte == b':').next() == Some(name);
+        if is_event(b"expired") && view.deployment.migration.is_some() && !is_there(&view, view.holder(Unit::Id(hash)))
+        {
+            // The owner may not notice for minutes, and after a cut-over nobody would hear it. A look makes it notice.
+            _ = self.engine.run(&Target::Id(hash), Protocol::Resp2, &Commands::of(&[b"EXISTS", key])).await;
+            view = self.engine.view().unwrap_or(view);
+        }
+        if view.locate(&Target::Id(hash)).is_err()
+            && (is_event(b"del") || !is_there(&view, view.holder(Unit::Id(hash))))
+        {
             let decided =
                 self.engine.when_ready(Instant::now(), |view| view.locate(&Target::Id(hash)).map(|_| view.clone()));
             view = decided.await.unwrap_or(view);

@@ -55,6 +55,10 @@ fn lists(slots: &[(usize, Slots)], shard: usize, slot: u32) -> bool {
     slots.iter().any(|(listed, slots)| *listed == shard && slots.contains(slot))
 }
 
+fn unknown(shard: &dyn std::fmt::Debug) -> Error {
+    Error::Refused(format!("there is no shard {shard:?}"))
+}
+
 impl View {
     #[inline]
     pub fn locate(&self, target: &Target) -> Result<Location, Stall> {
@@ -68,14 +72,8 @@ impl View {
 
     fn locate_slowly(&self, target: &Target) -> Result<Location, Stall> {
         let deployment = &self.deployment;
-        let unknown = |what: &dyn std::fmt::Debug| Error::Refused(format!("there is no shard {what:?}"));
         match target {
-            Target::Id(hash) => self.locate_unit(Unit::Id(*hash)),
-            Target::Pair(pair) => self.locate_unit(deployment.pinned_of_pair(*pair).ok_or_else(|| unknown(pair))?),
-            Target::Shard(name) => {
-                let heir = || deployment.position(deployment.heirs.get(&**name)?);
-                self.locate_unit(Unit::Pinned(deployment.position(name).or_else(heir).ok_or_else(|| unknown(name))?))
-            }
+            Target::Id(_) | Target::Pair(_) | Target::Shard(_) => self.locate_unit(self.unit(target)?),
             Target::Server(name) => self.enter(deployment.position(name).ok_or_else(|| unknown(name))?, false, false),
             Target::Anywhere => {
                 let is_fit = |shard: &usize| deployment.owns_anything(*shard) && !self.states[*shard].is_paused;
@@ -101,6 +99,20 @@ impl View {
                 })
             }
         }
+    }
+
+    /// The keys that a target goes with.
+    pub(super) fn unit(&self, target: &Target) -> Result<Unit, Stall> {
+        let deployment = &self.deployment;
+        Ok(match target {
+            Target::Id(hash) => Unit::Id(*hash),
+            Target::Pair(pair) => deployment.pinned_of_pair(*pair).ok_or_else(|| unknown(pair))?,
+            Target::Shard(name) => {
+                let heir = || deployment.position(deployment.heirs.get(&**name)?);
+                Unit::Pinned(deployment.position(name).or_else(heir).ok_or_else(|| unknown(name))?)
+            }
+            other => Unit::Pinned(self.locate(other)?.shard),
+        })
     }
 
     fn locate_unit(&self, unit: Unit) -> Result<Location, Stall> {

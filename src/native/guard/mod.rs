@@ -21,8 +21,12 @@ use crate::native::{Error, Result};
 use deployment::Deployment;
 use layout::Layout;
 use record::{Own, Record};
+use std::time::Duration;
 use survey::{Seen, Survey};
 use verdict::{Finding, Primary, Verdict, Witnessed};
+
+/// How often a client reads a record while nothing is going on.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Others may be mending the same records, and then it takes another look to see what they wrote.
 const LOOKS: usize = 4;

@@ -147,6 +147,11 @@ impl Record {
         self.deployment.epoch
     }
 
+    /// Whether it is this shard's record, in this deployment.
+    pub(crate) fn is_of(&self, shard: &str, layout: &Layout) -> bool {
+        self.shard() == shard && self.deployment.is_same_deployment(layout)
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let json = self.version_1.as_ref().map_or_else(|| serde_json::to_vec(self), serde_json::to_vec);
         json.expect("a record is plain data")

@@ -238,7 +238,8 @@ impl Judge<'_> {
             term: member.term,
             received: own.received.max(member.received),
             founding: false,
-            handover: handover.unwrap_or_default(),
+            // A replica that has just been promoted keeps its commands waiting for as long as the lease lives.
+            handover: Handover { paused: own.handover.paused, ..handover.unwrap_or_default() },
             loss: own.loss,
         };
         Record::new(own, deployment.clone())

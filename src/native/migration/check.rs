@@ -1,21 +1,21 @@
 //! The read-only check that comes before a migration.
 
-use super::durability::Persistence;
+use super::durability::syncs_every_write;
 use super::intent::Intent;
 use super::problems::{clash, has_retired, loss_problem, misplaced_problem, other_callers, unmatched_problem};
 use super::room::Memory;
-use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch};
+use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch_plan};
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
 use crate::native::admin::doctor::phase;
 use crate::native::admin::inspection::inspect;
-use crate::native::admin::scan::Scan;
+use crate::native::admin::scan::{Scan, exist};
 use crate::native::admin::shapes::{KeyShape, Shapes};
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::reach;
 use crate::native::guard::survey::Survey;
-use crate::native::net::{Connection, convert, try_concurrently};
+use crate::native::net::{Connection, try_concurrently};
 use crate::native::{Error, Phase, Result};
 use crate::{Placement, Shard};
 use serde::Serialize;
@@ -118,7 +118,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     }
     // Until the primaries are the right ones, nothing else can be checked.
     if !intent.replaced.is_empty() || options.failover.is_some() {
-        for planned in switch::plan_all(&site, &survey, &intent, options).await {
+        for planned in switch_plan::plan_all(&site, &survey, &intent, options).await {
             match planned {
                 Ok(switch) => check.notes.push(switch.to_string()),
                 Err(error) => check.problems.push(error.to_string()),
@@ -211,13 +211,11 @@ impl Checker<'_> {
                 .shortage(shard.name(), keys.arriving_bytes + keys.dump_bytes)
                 .filter(|_| !begun.rules.disposable);
             self.check.problems.extend(shortage.or_else(|| memory.refusal(shard.name())));
-            let is_durable = Persistence::of(primary).await? == Persistence::AppendOnly
-                && primary.setting("appendfsync").await?.as_deref() == Some("always");
             let (shard, version) = (shard.name().to_owned(), primary.info("server").await?.version());
             self.check.servers.push(ServerReport {
                 shard,
                 version,
-                durable: is_durable,
+                durable: syncs_every_write(primary).await?,
                 memory_bytes: memory.used,
                 memory_limit_bytes: memory.limit,
             });
@@ -310,13 +308,9 @@ impl Checker<'_> {
             let mut scan = Scan::new(&primaries[shard]);
             'shard: while let Some(mut page) = scan.next_page().await? {
                 page.retain(|key| matches!(begun.unit_of(key, shard), Some(Unit::Pinned(_))));
-                let mut questions = redis::pipe();
-                page.iter().for_each(|key| _ = questions.exists(&key[..]));
                 for other in [heir].into_iter().chain(retiring[..position].iter().copied()).collect::<Vec<_>>() {
-                    let answers = primaries[other].replies(&questions).await?;
-                    if let Some((key, _)) =
-                        page.iter().zip(answers).find(|(_, exists)| convert(exists.clone()).unwrap_or(false))
-                    {
+                    let answers = exist(&primaries[other], &page).await?;
+                    if let Some((key, _)) = page.iter().zip(answers).find(|(_, exists)| *exists) {
                         self.check.problems.push(clash(key, begun.name(heir)));
                         break 'shard;
                     }

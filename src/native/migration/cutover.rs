@@ -38,7 +38,8 @@ impl Outflow<'_> {
                 } else if self.step(target, &slots, tries).await? {
                     self.remaining.entry(target).and_modify(|remaining| *remaining = remaining.without(&slots));
                     self.restless.retain(|_, (passage, _)| passage.to != target || !slots.contains(passage.slot));
-                    tries = 0;
+                    // Callers that were slow to answer will be so again, and each hold that fails keeps ids waiting.
+                    tries = tries.saturating_sub(1).min(HOLD_WAITS_MS.len() / 2);
                 } else if tries == MAX_TRIES {
                     return Err(Error::Unavailable(format!(
                         "no hold on shard {} has lasted long enough",

@@ -30,6 +30,11 @@ impl Persistence {
     }
 }
 
+pub(super) async fn syncs_every_write(server: &Connection) -> Result<bool> {
+    Ok(Persistence::of(server).await? == Persistence::AppendOnly
+        && server.setting("appendfsync").await?.as_deref() == Some("always"))
+}
+
 /// Waits for each replica to have all that the primary has now.
 ///
 /// It asks the replicas themselves, which also shows that none of them has been promoted.
@@ -111,13 +116,10 @@ async fn append(server: &Connection, wrote_last: bool) -> Result<()> {
         sleep(SAVE_INTERVAL).await;
     }
     require_saved(server, "aof_last_bgrewrite_status").await?;
-    let policy = server.setting("appendfsync").await?;
-    if policy.as_deref() == Some("always")
-        && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no")
-    {
+    if syncs_every_write(server).await? && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no") {
         return require_saved(server, "aof_last_write_status").await;
     }
-    let syncs = wrote_last && policy.as_deref() != Some("no");
+    let syncs = wrote_last && server.setting("appendfsync").await?.as_deref() != Some("no");
     let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
     match if syncs { server.query::<(u32, u32)>(&wait).await.ok() } else { None } {
         Some((0, _)) => return Err(Error::Unavailable(format!("{} is slow to save its data", server.server))),

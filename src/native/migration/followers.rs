@@ -19,8 +19,8 @@ pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
             let (Ok(found), Ok(info)) = (store::read(&server).await, server.info("replication").await) else {
                 continue;
             };
-            let record = found.record.filter(|record| record.deployment.is_same_deployment(&site.deployment));
-            if !info.is_replica() && record.is_some_and(|it| it.shard() == member.name && it.own.term < member.term) {
+            let record = found.record.filter(|record| record.is_of(&member.name, &site.deployment));
+            if !info.is_replica() && record.is_some_and(|record| record.own.term < member.term) {
                 stranded.push((index, address.clone()));
             }
         }
@@ -41,9 +41,7 @@ pub(super) async fn repoint(
     for follower in followers.iter().filter(|follower| !follower.is_same_server(primary)) {
         let Ok(server) = site.network.connect_admin(shard, follower).await else { continue };
         let (Ok(found), Ok(keyspace)) = (store::read(&server).await, server.info("keyspace").await) else { continue };
-        let is_ours = found.record.is_some_and(|record| {
-            record.shard() == shard.name() && record.deployment.is_same_deployment(&site.deployment)
-        });
+        let is_ours = found.record.is_some_and(|record| record.is_of(shard.name(), &site.deployment));
         if keyspace.databases().iter().all(|database| is_ours && databases.contains(database)) {
             follow(&server, shard, Some(primary)).await?;
         }

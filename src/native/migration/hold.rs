@@ -10,12 +10,13 @@ use crate::native::admin::callers::{self, Callers};
 use crate::native::guard::layout::random_id;
 use crate::native::guard::names::Answer;
 use crate::native::guard::record::LEASE_KEY;
+use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
 
 /// A migrator that dies or pauses holds ids for this long at most.
 const LEASE: Duration = Duration::from_millis(600);
-const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
+pub(super) const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A client looks at a record twice a second at worst, and lets a blocked command end its slice of one second.
 const READY_WAIT: Duration = Duration::from_millis(2500);
@@ -40,7 +41,7 @@ impl<'a> Lease<'a> {
         let renewals = async {
             loop {
                 tokio::time::sleep(RENEWAL_INTERVAL).await;
-                self.server.reader.query::<()>(&redis::Cmd::pexpire(LEASE_KEY, LEASE.as_millis() as i64)).await?;
+                renew(&self.server.reader).await?;
             }
         };
         tokio::select! {
@@ -54,6 +55,11 @@ impl<'a> Lease<'a> {
         commands.add(&[b"DEL", LEASE_KEY.as_bytes()]);
         self.server.writer().await.run(commands).await
     }
+}
+
+/// Gives the lease on a server its whole time again, unless it has lapsed.
+pub(super) async fn renew(server: &Connection) -> Result<()> {
+    server.query(&redis::Cmd::pexpire(LEASE_KEY, LEASE.as_millis() as i64)).await
 }
 
 /// Waits for every client to have seen a revision of the record that holds nothing yet.
@@ -78,7 +84,7 @@ pub(super) async fn await_answers(
     };
     loop {
         let is_late = started.elapsed() >= wait;
-        let Callers { mut links, others } = list(&server.reader).await?;
+        let Callers { mut links, others, .. } = list(&server.reader).await?;
         links.retain(|_, link| !matches!(&link.answer, Some(Answer::Seen(seen)) if seen == revision));
         let refusal = links.values().find_map(|link| match &link.answer {
             // Until it has looked again, a client may still object to rules that have since been corrected.

@@ -16,6 +16,7 @@ mod hold;
 mod intent;
 mod outflow;
 mod packing;
+mod pause;
 mod pieces;
 mod problems;
 mod progress;
@@ -24,6 +25,7 @@ mod server;
 mod spool;
 mod stages;
 mod switch;
+mod switch_plan;
 mod tracker;
 mod trim;
 
@@ -32,9 +34,9 @@ pub use check::{BIG_KEY_BYTES, Check, ServerReport};
 use crate::native::admin::census::{self, Method, Sizing};
 use crate::native::admin::site::Site;
 use crate::native::admin::strays;
-use crate::native::guard::Listing;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Rules, random_id};
+use crate::native::guard::{CHECK_INTERVAL, Listing};
 use crate::native::net::Network;
 use crate::native::{Error, Phase, Result};
 use crate::topology::TopologyFile;
@@ -50,7 +52,7 @@ use std::time::{Duration, Instant};
 /// After a lost server, attempts are made this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Clients have read a new record within this time.
-const FOLLOWING_TIME: Duration = Duration::from_millis(600);
+const FOLLOWING_TIME: Duration = CHECK_INTERVAL.saturating_add(Duration::from_millis(100));
 /// A copy that is voided this often is not going to finish.
 const MAX_VOIDED_COPIES: u32 = 20;
 
@@ -284,7 +286,7 @@ impl Migration {
         for switched in 0.. {
             let (site, survey) = Site::look(&self.network, &self.listing).await?;
             let intent = Intent::of(&site, &options)?;
-            let Some(switch) = switch::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
+            let Some(switch) = switch_plan::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
                 for (index, _) in followers::stranded(&site).await {
                     let (shard, primary) = (site.shard(index), &site.primary(index)?.seen.address);
                     followers::repoint(&site, shard, primary, self.network.replica_addresses(shard).await?).await?;

@@ -8,7 +8,7 @@ use super::spool::Spool;
 use super::tracker::Tracker;
 use super::{BIG_KEY_BYTES, Event, problems};
 use crate::native::admin::census::Standing;
-use crate::native::admin::scan::{KEYS_PER_PAGE, Scan};
+use crate::native::admin::scan::{KEYS_PER_PAGE, Scan, exist};
 use crate::native::admin::shapes::Shapes;
 use crate::native::guard::deployment::{Deployment, Passage, Unit};
 use crate::native::guard::slots::Slots;
@@ -290,10 +290,8 @@ impl<'a> Outflow<'a> {
     async fn require_absent(&self, keys: Vec<Bytes>) -> Result<()> {
         let mut strays = Strays::default();
         for page in keys.chunks(KEYS_PER_PAGE) {
-            let mut questions = redis::pipe();
-            page.iter().for_each(|key| _ = questions.exists(&key[..]));
-            for (key, exists) in page.iter().zip(self.server.reader.replies(&questions).await?) {
-                if convert(exists)? {
+            for (key, exists) in page.iter().zip(exist(&self.server.reader, page).await?) {
+                if exists {
                     strays.note(&self.deployment, key, self.deployment.unit_of(key, self.source), self.source);
                 }
             }

@@ -3,7 +3,7 @@
 use super::Options;
 use crate::Shard;
 use crate::native::admin::KeyShape;
-use crate::native::admin::callers::{self, Other, other_programs};
+use crate::native::admin::callers::{self, Other, THOROUGH_LOOK, other_programs};
 use crate::native::admin::census::list_shapes;
 use crate::native::admin::doctor::describe_loss;
 use crate::native::admin::site::Site;
@@ -14,12 +14,9 @@ use crate::native::net::try_concurrently;
 use crate::native::{Error, Result};
 use std::time::Duration;
 
-/// With `--check`, long enough to find programs that connect anew for each request.
-const LOOK_FOR_CALLERS: Duration = Duration::from_millis(400);
-
 /// Fails if programs that do not follow the record are connected to these shards, unless the migration is to wait for them.
 pub(super) async fn other_callers(site: &Site<'_>, shards: Vec<&Shard>, options: &Options) -> Result<()> {
-    let look_for = if options.checks_every_key { LOOK_FOR_CALLERS } else { Duration::ZERO };
+    let look_for = if options.checks_every_key { THOROUGH_LOOK } else { Duration::ZERO };
     let look = async |shard: &Shard| {
         let (network, mut others) = (site.network, Vec::new());
         let mut addresses = network.replica_addresses(shard).await?;

@@ -23,6 +23,8 @@ pub(super) struct Server {
     pub address: Address,
     pub reader: Connection,
     pub replicas: Vec<Connection>,
+    /// Those that the Sentinels find down.
+    absent_replicas: Vec<Address>,
     /// Two, so that one transaction travels while the other runs.
     writers: [AsyncMutex<Fenced>; 2],
     written_on: [Arc<Connection>; 2],
@@ -56,12 +58,12 @@ impl Server {
         }
         reader.query::<()>(&redis::Cmd::set(FENCE_KEY, token)).await?;
         reader.query::<()>(&redis::Cmd::del(LEASE_KEY)).await?;
-        let replicas = network.replica_addresses(&shard).await?;
-        let replicas = replicas
-            .iter()
-            .filter(|replica| **replica != address)
-            .map(|replica| network.connect_for_long_work(&shard, replica));
-        let replicas = try_concurrently(replicas).await?;
+        let mut replicas = network.all_replicas(&shard).await?;
+        replicas.retain(|(replica, _)| *replica != address);
+        let absent_replicas = replicas.extract_if(.., |(_, is_up)| !*is_up).map(|(replica, _)| replica).collect();
+        let replicas =
+            try_concurrently(replicas.iter().map(|(replica, _)| network.connect_for_long_work(&shard, replica)))
+                .await?;
         let written_on = [first, second].map(Arc::new);
         let writers = written_on.clone().map(|connection| AsyncMutex::new(Fenced::new(connection, token)));
         Ok(Self {
@@ -69,6 +71,7 @@ impl Server {
             address,
             reader,
             replicas,
+            absent_replicas,
             writers,
             written_on,
             record: Mutex::default(),
@@ -143,6 +146,16 @@ impl Server {
         is_same
             .then_some(())
             .ok_or_else(|| Error::Unavailable(format!("the record on {} has been lost or changed", self.reader.server)))
+    }
+
+    /// A replica that is down could return without the keys that have come meanwhile, and be promoted.
+    pub fn require_every_replica(&self) -> Result<()> {
+        self.absent_replicas.first().map_or(Ok(()), |replica| {
+            Err(Error::Unavailable(format!(
+                "the replica of shard {} at {replica} is down; start it, or run SENTINEL RESET on each Sentinel to forget it",
+                self.name()
+            )))
+        })
     }
 
     /// Fails unless it can take keys of this size with room to spare.

@@ -8,7 +8,7 @@ use super::outflow::{Outflow, journal_key};
 use super::server::Server;
 use super::spool::Names;
 use super::{Event, Step, compatibility, problems, trim};
-use crate::native::admin::callers::{Other, other_programs};
+use crate::native::admin::callers::{Other, THOROUGH_LOOK, other_programs};
 use crate::native::admin::scan::count_keys;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
@@ -19,9 +19,6 @@ use crate::native::{Error, Phase, Result};
 use futures_util::future::try_join_all;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-/// Other programs must have been gone for so long, which finds those that connect anew for each request.
-const QUIET: Duration = Duration::from_millis(400);
 
 impl Attempt<'_> {
     /// Makes the servers match the file. `begun` is the layout in which that is under way.
@@ -139,7 +136,7 @@ impl Attempt<'_> {
         let look =
             |look_for| try_join_all(Vec::from_iter(servers.iter().map(|server| self.other_programs(server, look_for))));
         let early_look = async {
-            match look(QUIET).await?.concat() {
+            match look(THOROUGH_LOOK).await?.concat() {
                 others if others.is_empty() || self.options.wait => Ok(()),
                 others => Err(Error::Refused(problems::callers_problem(&others))),
             }
@@ -151,7 +148,7 @@ impl Attempt<'_> {
         )?;
         let mut listed = None;
         loop {
-            let looks = look(if self.options.wait { QUIET } else { Duration::ZERO });
+            let looks = look(if self.options.wait { THOROUGH_LOOK } else { Duration::ZERO });
             let rounds = Vec::from_iter(outflows.iter_mut().map(|outflow| outflow.copy_written(|_| true)));
             let others = futures_util::try_join!(looks, try_join_all(rounds))?.0.concat();
             if others.is_empty() {
@@ -207,6 +204,7 @@ impl Attempt<'_> {
         };
         let targets = Vec::from_iter(self.present().into_iter().filter(has_taken));
         let make_safe = async |server: &Server| {
+            server.require_every_replica()?;
             self.make_safe(server).await?;
             server.require_same_record().await
         };

@@ -3,7 +3,7 @@
 use crate::native::admin::census::Standing;
 use crate::native::engine::Task;
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::record::is_reserved;
+use crate::native::guard::record::{FENCE_KEY, is_reserved};
 use crate::native::net::{ADMIN_NAME, Connection, Network, Overflow, Replies, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Protocol, Reader};
@@ -98,8 +98,10 @@ async fn listen(
                     let mut names = names.lock();
                     (0..count).for_each(|_| names.add(reader.text(), &deployment, source));
                 }
-                _ => break format!("{} has been flushed", connection.server),
+                // Some database has been flushed. If it is ours, the token has gone with it.
+                _ => _ = connection.send(&Commands::of(&[b"EXISTS", FENCE_KEY]).bytes, 0, None, None),
             },
+            Item::Integer(0) => break format!("{} has been flushed", connection.server),
             Item::Bulk(mark) => _ = marks.send(Ok(String::from_utf8_lossy(mark).parse().unwrap_or(0))),
             Item::Error(text) => break String::from_utf8_lossy(text).into_owned(),
             _ => {}

@@ -23,6 +23,12 @@ impl Scanner {
     /// The length of the first of some whole frames.
     #[inline]
     pub fn frame_length(frames: &[u8]) -> usize {
+        // Most replies are strings, and a whole one needs no state.
+        if frames.first() == Some(&b'$')
+            && let Ok(Some((length @ 0.., start))) = length_at(frames, 1)
+        {
+            return (start + length as usize + 2).min(frames.len());
+        }
         match Self::default().scan(frames) {
             Ok(Progress::Ended(length)) => length,
             _ => frames.len(),

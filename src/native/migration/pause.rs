@@ -1,0 +1,86 @@
+//! Has every command for a shard wait while its primary changes.
+//!
+//! The pause is in the record and the lease, so it reaches the new primary by replication and goes on there.
+
+use super::Options;
+use super::fence::transaction;
+use super::hold::{HOLD_WAITS_MS, Lease, RENEWAL_INTERVAL, await_answers, await_ready, renew};
+use super::server::Server;
+use crate::Shard;
+use crate::native::Result;
+use crate::native::admin::callers::Callers;
+use crate::native::admin::site::Site;
+use crate::native::guard::record::{LEASE_KEY, Own};
+use crate::native::net::{Connection, Network};
+use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
+
+/// How long the subscribers get to come over to the new primary.
+const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
+const SUBSCRIBER_INTERVAL: Duration = Duration::from_millis(5);
+
+pub(super) struct Pause<'a> {
+    pub lease: Lease<'a>,
+    old: &'a Server,
+    subscribers: usize,
+}
+
+pub(super) fn resume(own: &mut Own) {
+    (own.handover.cutting, own.handover.paused) = (false, false);
+}
+
+impl<'a> Pause<'a> {
+    pub async fn begin(site: &Site<'_>, old: &'a Server, options: &Options) -> Result<Self> {
+        let ask = || {
+            old.write_record(&site.deployment, transaction(), |own| {
+                (own.handover.cutting, own.handover.paused) = (true, true)
+            })
+        };
+        for (tries, wait) in (1..).zip(HOLD_WAITS_MS.map(Duration::from_millis)) {
+            await_ready(old, &ask().await?, options).await?;
+            let (subscribers, lease) = (count_subscribers(&old.reader, &old.shard).await, Lease::take(old).await?);
+            let answers =
+                async { await_answers(old, &ask().await?, options, wait, tries == HOLD_WAITS_MS.len()).await };
+            if lease.during(answers).await? {
+                return Ok(Self { lease, old, subscribers });
+            }
+            lease.give_up().await?;
+        }
+        unreachable!("the last try disconnects those that have not answered")
+    }
+
+    /// Keeps the lease alive on whichever replica is promoted, and never ends.
+    pub async fn follow_promotion<T>(&self, network: &Network) -> T {
+        let shard = &self.old.shard;
+        let replicas = network.replica_addresses(shard).await.unwrap_or_default();
+        // A Sentinel ends all connections to a server when it changes that server's role.
+        let visit = async |replica| renew(&network.connect_admin(shard, replica).await?).await;
+        loop {
+            let mut visits = Vec::new();
+            for replica in &replicas {
+                visits.push(timeout(2 * RENEWAL_INTERVAL, visit(replica)));
+            }
+            futures_util::join!(futures_util::future::join_all(visits), sleep(RENEWAL_INTERVAL));
+        }
+    }
+
+    /// Lets the commands run on the new primary once the subscribers are there, so that they miss no message.
+    pub async fn end_on(self, new: &Connection) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < SUBSCRIBER_WAIT && count_subscribers(new, &self.old.shard).await < self.subscribers {
+            renew(new).await?;
+            sleep(SUBSCRIBER_INTERVAL).await;
+        }
+        new.query(&redis::Cmd::del(LEASE_KEY)).await
+    }
+
+    /// Lets the commands run on the old primary again.
+    pub async fn call_off(self, site: &Site<'_>) -> Result<()> {
+        self.old.write_record(&site.deployment, transaction(), resume).await?;
+        self.lease.give_up().await
+    }
+}
+
+async fn count_subscribers(server: &Connection, shard: &Shard) -> usize {
+    Callers::of(server, shard.settings().database, &[]).await.map_or(0, |callers| callers.subscribers)
+}
