@@ -2,13 +2,14 @@
 
 use crate::data::{Brand, Data, STRINGS};
 use crate::migration::Growth;
+use crate::support::proxy::Proxy;
 use crate::support::tls::Authority;
 use crate::support::{Cli, Outcome, command, file_of, server, servers};
 use crate::twemproxy::Twemproxy;
 use serde_json::json;
 use shardwise::native::redis::{self, IntoConnectionInfo};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command};
+use std::io::{Read, Write};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 3;
@@ -16,32 +17,6 @@ const KEYS: usize = 10_000;
 /// Each row is measured against the size of twemproxy's buffers that is fastest in a short trial.
 const BUFFER_BYTES: [usize; 3] = [512, 16 * 1024 + 448, 64 * 1024];
 const KEY: &str = "k:__rand_int__:v";
-
-pub struct Proxy {
-    pub port: u16,
-    process: Child,
-}
-
-impl Proxy {
-    fn start(cli: &Cli, flags: &str) -> Self {
-        let mut process =
-            cli.command(format!("proxy --json --threads 1 --listen 127.0.0.1:0 {flags}").trim_end()).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let address = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ports"][0]["address"].clone();
-        Self { port: address.as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap(), process }
-    }
-
-    fn side(&self) -> Side {
-        Side { port: self.port, process: Some(self.process.id()), tls: false }
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Side {
@@ -77,6 +52,10 @@ fn cpu_us(process: Option<u32>) -> f64 {
 }
 
 impl Side {
+    fn of(proxy: &Proxy) -> Self {
+        Self { port: proxy.port(), process: Some(proxy.id()), tls: false }
+    }
+
     fn run(self, load: Load<'_>) -> Figures {
         let mut benchmark = Command::new("redis-benchmark");
         for (flag, value) in
@@ -163,7 +142,7 @@ fn compare(input: &str, sides: &[(&str, Side)], targets: [Option<f64>; 2], run: 
 pub fn run() {
     let (shards, alone) = (servers::<2>(), server());
     let cli = Cli::new(&file_of(&shards));
-    let (proxy, direct) = (Proxy::start(&cli, ""), Side { port: alone.port(), process: None, tls: false });
+    let (proxy, direct) = (Proxy::start(&cli, "--threads 1"), Side { port: alone.port(), process: None, tls: false });
     let (small, large) = ("v".repeat(64), "v".repeat(16 * 1024));
     let (get, set, mget) = (["GET", KEY], ["SET", KEY, &small], [&["MGET"], &[KEY; 100][..]].concat());
     let load = |callers, pipeline, commands, words| Load { callers, pipeline, commands, words };
@@ -183,22 +162,24 @@ pub fn run() {
         peers[0].fill(value);
         let trials = peers.map(|peer| (peer.run(Load { commands: load.commands / 4, ..load }).rate, peer));
         let (_, twemproxy) = trials.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
-        let sides = [("shardwise", proxy.side()), ("twemproxy", twemproxy), ("one Redis, direct", direct)];
+        let sides = [("shardwise", Side::of(&proxy)), ("twemproxy", twemproxy), ("one Redis, direct", direct)];
         sides.iter().for_each(|(_, side)| side.fill(value));
         compare(input, &sides, targets, |side| side.run(load));
     }
     // twemproxy has neither transactions nor TLS.
-    let sides = [("shardwise", proxy.side()), ("one Redis, direct", direct)];
+    let sides = [("shardwise", Side::of(&proxy)), ("one Redis, direct", direct)];
     compare("MULTI of two SETs, 8 callers, pipelines of 16", &sides, [None; 2], |side| {
         side.run_transactions(load(8, 16, 200_000, &get))
     });
     let authority = Authority::new();
     let (secure, port) = authority.server(&[]);
-    let secured =
-        Proxy::start(&cli, &format!("--tls-cert {} --tls-key {}", authority.file("cert"), authority.file("key")));
-    [proxy.side(), Side { port: secure.port(), ..direct }].iter().for_each(|side| side.fill(&small));
+    let secured = Proxy::start(
+        &cli,
+        &format!("--threads 1 --tls-cert {} --tls-key {}", authority.file("cert"), authority.file("key")),
+    );
+    [Side::of(&proxy), Side { port: secure.port(), ..direct }].iter().for_each(|side| side.fill(&small));
     let sides = [
-        ("shardwise", Side { tls: true, ..secured.side() }),
+        ("shardwise", Side { tls: true, ..Side::of(&secured) }),
         ("one Redis, direct", Side { port, process: None, tls: true }),
     ];
     compare("GET 64 B over TLS, 50 callers, pipelines of 16", &sides, [None; 2], |side| {
@@ -210,13 +191,13 @@ pub fn run() {
 /// The migrator competes for the same two cores, so this is what a machine with none to spare gives.
 fn during_a_copy(load: Load<'_>) {
     let growth = Growth::new(Brand::Redis, Data { keys: 3_000_000, ..STRINGS });
-    let proxy = Proxy::start(&growth.cli, "");
-    proxy.side().fill(&"v".repeat(64));
-    let at_rest = proxy.side().run(load).rate;
+    let proxy = Proxy::start(&growth.cli, "--threads 1");
+    Side::of(&proxy).fill(&"v".repeat(64));
+    let at_rest = Side::of(&proxy).run(load).rate;
     let copying = std::thread::scope(|scope| {
         let migrator = scope.spawn(|| growth.migrate());
         std::thread::sleep(Duration::from_millis(200));
-        let rate = proxy.side().run(load).rate;
+        let rate = Side::of(&proxy).run(load).rate;
         assert!(!migrator.is_finished(), "the copy must outlast the measurement");
         rate
     });

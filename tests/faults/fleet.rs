@@ -87,7 +87,7 @@ impl Shard {
     /// Afterwards Redis may lose nothing that the shard holds now.
     pub fn save(&self) {
         if self.setup != Setup::Durable {
-            eventually("it saves", || self.admin().try_run::<()>("SAVE").is_ok());
+            self.admin().save();
         }
         self.await_replica();
     }

@@ -8,7 +8,7 @@ use crate::history::Outcome;
 use crate::process::{now, sleep_ms};
 use crate::stage::{Migrator, Stage};
 use crate::support::{Direct, command, name};
-use shardwise::native::RECORD_KEY;
+use shardwise::native::{RECORD_KEY, Record};
 use std::collections::BTreeMap;
 
 const SHARDS: usize = 4;
@@ -195,7 +195,10 @@ impl Storm {
         let mut connections = Vec::from_iter(self.involved.iter().map(connect));
         let look = command(&format!("MGET {RECORD_KEY} {RECORD_KEY}:lease"));
         let mut phase = || {
-            let phases = connections.iter_mut().filter_map(|connection| look.query(connection).ok()).map(phase_of);
+            let seen = Vec::from_iter(connections.iter_mut().filter_map(|connection| look.query(connection).ok()));
+            // A server that joins may have kept a record from the migration in which it retired.
+            let latest = seen.iter().map(epoch_of).max();
+            let phases = seen.into_iter().filter(|seen| Some(epoch_of(seen)) == latest).map(phase_of);
             phases.max_by_key(|&phase| (phase == Phase::Holding, phase)).unwrap_or(Phase::AtRest)
         };
         // It must get on a little, or each fault would find it where the last one left it.
@@ -253,7 +256,14 @@ impl Storm {
     }
 }
 
-fn phase_of((record, lease): (Option<String>, Option<String>)) -> Phase {
+/// A server's record and its lease.
+type Seen = (Option<String>, Option<String>);
+
+fn epoch_of((record, _): &Seen) -> Option<u32> {
+    Some(Record::parse(record.as_ref()?.as_bytes()).unwrap().epoch())
+}
+
+fn phase_of((record, lease): Seen) -> Phase {
     let has = |field: &str| record.as_ref().is_some_and(|record| record.contains(field));
     match () {
         () if lease.is_some() => Phase::Holding,

@@ -87,7 +87,7 @@ fn a_dead_primary_is_replaced_and_takes_no_write_when_it_returns() {
     let (cli, callers) = (Cli::new(&first), Callers::start(&first));
     fill(&first, "before");
     [&new, &other].iter().for_each(|replica| replica.wait_until_following(&old));
-    old.exec("SAVE");
+    old.save();
     old.kill();
     cli.run("doctor").fails().says("make a replica its primary");
     edit(&cli, |file| place(file, &empty, &[]));
@@ -115,7 +115,7 @@ fn a_primary_promoted_by_hand_is_adopted_and_old_files_follow() {
         let (cli, callers) = (Cli::new(&first), Callers::start(&first));
         fill(&first, "before");
         new.wait_until_following(&old);
-        old.exec("SAVE");
+        old.save();
         if dies {
             old.kill();
         }
@@ -157,7 +157,7 @@ fn sentinels_fail_over_with_no_write_lost_and_doctor_finds_what_they_lack() {
     let new = replica_of(&old);
     let (sentinels, mut file, mut old) = (sentinels_of(&old), file_of([&old, &b]), old);
     let addresses = sentinels.each_ref().map(LocalServer::address);
-    file["shards"][0] = json!({ "name": "a", "sentinels": addresses, "master_name": "main" });
+    file["shards"][0] = json!({ "name": "a", "sentinels": addresses, "master_name": "main", "timeout_ms": 8000 });
     for sentinel in &sentinels {
         sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000");
     }

@@ -91,6 +91,11 @@ pub trait Direct {
         stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
     }
 
+    /// Takes a snapshot. A server refuses to while the process that has fed a new replica is still there.
+    fn save(&self) {
+        eventually("it saves", || self.try_run::<()>("SAVE").is_ok());
+    }
+
     fn wait_until_following(&self, primary: &impl Direct) {
         // A primary starts to stream writes only after the replica's first acknowledgement.
         primary.exec("PUBLISH replication probe");

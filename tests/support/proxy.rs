@@ -63,6 +63,10 @@ impl Proxy {
         self.find(|port| port["kind"] == "redis" && port["only_reads"] == false)
     }
 
+    pub fn port(&self) -> u16 {
+        self.address().rsplit(':').next().unwrap().parse().unwrap()
+    }
+
     pub fn read_address(&self) -> String {
         self.find(|port| port["kind"] == "redis" && port["only_reads"] == true)
     }
