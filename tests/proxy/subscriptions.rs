@@ -109,6 +109,22 @@ fn an_expiry_that_only_the_copy_has_noticed_is_announced_by_the_owner() {
 }
 
 #[test]
+fn every_key_that_expires_during_a_migration_is_announced() {
+    const KEYS: usize = 3000;
+    let mut site = Site::new("");
+    let (mut subscriber, mut caller) = (site.caller(), site.caller());
+    caller.gets("CONFIG SET notify-keyspace-events Ex", "OK");
+    subscriber.gets("SUBSCRIBE __keyevent@0__:expired", "[subscribe __keyevent@0__:expired 1]");
+    site.list_new_shard(&[]);
+    caller.pipeline((0..KEYS).map(|id| format!("SET k:{id}:v 1 PX {}", id + 1)));
+    site.migrate("", || ());
+    let mut heard = std::collections::HashSet::new();
+    while heard.len() < KEYS {
+        heard.insert(subscriber.next());
+    }
+}
+
+#[test]
 fn a_reset_leaves_no_message_to_be_taken_for_a_reply() {
     let site = Site::new("");
     let (mut subscriber, mut publisher) = (site.caller(), site.caller());

@@ -9,7 +9,7 @@ use super::{Engine, Task};
 use crate::Shard;
 use crate::native::guard::CHECK_INTERVAL;
 use crate::native::guard::names::Answer;
-use crate::native::guard::record::{LEASE_KEY, Record};
+use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT};
 use crate::native::guard::store::{self, Found};
 use crate::native::net::housekeeping_timeout;
 use crate::native::resp::Protocol;
@@ -246,6 +246,11 @@ impl<'a> Keeper<'a> {
                 wants_lease = true;
                 continue;
             }
+            // A migrator that has died may have left the long lease of a failover on the new primary.
+            let has_switched = |record: &Record| record.own.handover.paused && !record.own.handover.cutting;
+            let is_over =
+                self.found.record.as_ref().is_some_and(has_switched) && self.changed_at.elapsed() > SUBSCRIBER_WAIT;
+            let is_leased = is_leased.map(|is_leased| is_leased && !is_over);
             match engine.take_in(&self.nodes.name, &link.run, &mut self.found, asked, is_leased) {
                 Ok(()) => break,
                 Err(error) if has_surveyed && !matches!(error, Error::Unavailable(_)) => return Err(error),

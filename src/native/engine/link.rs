@@ -81,6 +81,10 @@ impl Link {
         })
     }
 
+    pub fn is_to_same_server(&self, other: &Self) -> bool {
+        if self.run.is_empty() { self.address.is_same_server(&other.address) } else { self.run == other.run }
+    }
+
     pub fn name(&self, answer: Option<Answer>) -> String {
         Name { client: &self.client, link: &self.number.to_string(), answer }.to_string()
     }

@@ -2,10 +2,9 @@
 //!
 //! A message is published on one server, so listening on every server where that could happen gives each exactly once.
 
+use super::keyspace_events::KeyspaceEvent;
 use super::link::Link;
 use super::{Engine, Stall, Target, Task, View};
-use crate::native::guard::deployment::Unit;
-use crate::native::guard::record::is_reserved;
 use crate::native::net::{Connection, Overflow, Replies, housekeeping_timeout, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Protocol, Reader};
@@ -100,11 +99,9 @@ struct Feed {
     link: Arc<Link>,
     connection: Arc<Connection>,
     frames: Replies,
+    /// All that was published before this view's cut-overs has been heard.
+    since: Arc<View>,
     _permit: OwnedSemaphorePermit,
-}
-
-fn is_same_server(one: &Link, other: &Link) -> bool {
-    if one.run.is_empty() { one.address.is_same_server(&other.address) } else { one.run == other.run }
 }
 
 impl Hearing {
@@ -179,6 +176,10 @@ impl Hearing {
             if self.feeds[feed].link.connection.is_closed() {
                 let cause = self.feeds[feed].link.connection.closed().await;
                 self.lose(feed, cause).await;
+            } else if self.feeds[feed].since.cut_overs() == view.cut_overs()
+                || self.confirm(feed, Commands::default()).await.is_ok()
+            {
+                self.feeds[feed].since = view.clone();
             }
         }
         let (mut links, mut outcome) = (Vec::new(), Ok(()));
@@ -190,8 +191,8 @@ impl Hearing {
             }
         }
         for link in &links {
-            if !self.feeds.iter().any(|feed| is_same_server(&feed.link, link))
-                && let Err(error) = self.open(link).await
+            if !self.feeds.iter().any(|feed| feed.link.is_to_same_server(link))
+                && let Err(error) = self.open(link, &view).await
             {
                 outcome = outcome.and(Err(error.before_sending().into()));
             }
@@ -202,7 +203,7 @@ impl Hearing {
         if outcome.is_ok() {
             for feed in (0..self.feeds.len()).rev() {
                 // What has been published there is heard first.
-                if !links.iter().any(|link| is_same_server(&self.feeds[feed].link, link))
+                if !links.iter().any(|link| self.feeds[feed].link.is_to_same_server(link))
                     && self.confirm(feed, Commands::default()).await.is_ok()
                 {
                     self.feeds.remove(feed);
@@ -220,11 +221,11 @@ impl Hearing {
         Ok([owner].into_iter().chain(passage.map(|passage| passage.to)).collect())
     }
 
-    async fn open(&mut self, link: &Arc<Link>) -> Result<()> {
+    async fn open(&mut self, link: &Arc<Link>, view: &Arc<View>) -> Result<()> {
         let permit = link.permit(Instant::now()).await?;
         let connection = link.open_dedicated(&self.engine.network, Protocol::Resp2).await?;
         let frames = connection.listen(Overflow::Keep)?;
-        self.feeds.push(Feed { link: link.clone(), connection, frames, _permit: permit });
+        self.feeds.push(Feed { link: link.clone(), connection, frames, since: view.clone(), _permit: permit });
         let mut commands = Commands::default();
         self.topics.iter().for_each(|(topic, name)| _ = commands.add(&[topic.verb(true).as_bytes(), name]));
         self.confirm(self.feeds.len() - 1, commands).await
@@ -266,7 +267,12 @@ impl Hearing {
             (4, b"pmessage") => _ = reader.text(),
             _ => return Ok(()),
         }
-        if self.is_from_owner(feed, reader.text(), reader.text()).await {
+        let Feed { link, since, .. } = &self.feeds[feed];
+        let counts = match KeyspaceEvent::parse(reader.text(), reader.text()) {
+            Some(event) => event.counts(&self.engine, link, since).await,
+            None => true,
+        };
+        if counts {
             (self.deliver)(Heard::Message(frame));
         }
         Ok(())
@@ -281,44 +287,5 @@ impl Hearing {
                 return;
             }
         }
-    }
-
-    /// A keyspace event counts only from the shard that owns its key. The others tell of a migration's copies and trim.
-    async fn is_from_owner(&mut self, feed: usize, channel: &[u8], payload: &[u8]) -> bool {
-        let Some((database, key)) = keyspace_event(channel, payload) else { return true };
-        let (link, Some(mut view)) = (self.feeds[feed].link.clone(), self.engine.view()) else { return true };
-        let is_there = |view: &View, shard: usize| {
-            view.database(shard) == database
-                && view.shards[shard].primary(Protocol::Resp2).is_ok_and(|other| is_same_server(&link, &other))
-        };
-        let Some(Unit::Id(hash)) = view.deployment.unit_of(key, 0) else { return !is_reserved(key) };
-        let is_event = |name: &[u8]| payload == name || channel.rsplit(|&byte| byte == b':').next() == Some(name);
-        if is_event(b"expired") && view.deployment.migration.is_some() && !is_there(&view, view.holder(Unit::Id(hash)))
-        {
-            // The owner may not notice for minutes, and after a cut-over nobody would hear it. A look makes it notice.
-            _ = self.engine.run(&Target::Id(hash), Protocol::Resp2, &Commands::of(&[b"EXISTS", key])).await;
-            view = self.engine.view().unwrap_or(view);
-        }
-        if view.locate(&Target::Id(hash)).is_err()
-            && (is_event(b"del") || !is_there(&view, view.holder(Unit::Id(hash))))
-        {
-            let decided =
-                self.engine.when_ready(Instant::now(), |view| view.locate(&Target::Id(hash)).map(|_| view.clone()));
-            view = decided.await.unwrap_or(view);
-        }
-        is_there(&view, view.holder(Unit::Id(hash)))
-            || !(0..view.shards.len()).any(|shard| view.database(shard) == database)
-    }
-}
-
-/// The database and the key, if a message is a keyspace event.
-fn keyspace_event<'a>(channel: &'a [u8], payload: &'a [u8]) -> Option<(u32, &'a [u8])> {
-    let (kind, rest) = channel.strip_prefix(b"__key")?.split_at_checked(6)?;
-    let end = memchr::memmem::find(rest, b"__:")?;
-    let database = str::from_utf8(&rest[..end]).ok()?.parse().ok()?;
-    match kind {
-        b"space@" => Some((database, &rest[end + 3..])),
-        b"event@" => Some((database, payload)),
-        _ => None,
     }
 }

@@ -14,6 +14,7 @@ mod describe;
 mod file_watch;
 mod follow;
 mod keeper;
+mod keyspace_events;
 mod link;
 mod listener;
 mod meters;

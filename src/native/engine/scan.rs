@@ -30,9 +30,7 @@ impl View {
         let mut hasher = fnv::FnvHasher::default();
         self.deployment.shards.iter().take(shard + 1).for_each(|member| member.name.hash(&mut hasher));
         run.hash(&mut hasher);
-        let members = self.deployment.shards.iter().zip(&self.states);
-        let cut_overs: u64 = members.map(|(member, state)| u64::from(member.received + state.received)).sum();
-        1 + (hasher.finish() % CHECKS + cut_overs) % CHECKS
+        1 + (hasher.finish() % CHECKS + self.cut_overs()) % CHECKS
     }
 
     /// Whether a key that lies on this shard is one that the Java router would have put on this pair.

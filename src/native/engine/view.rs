@@ -244,6 +244,12 @@ impl View {
         has_moved || self.states.iter().any(|state| !state.taken.is_empty() || !state.held.is_empty())
     }
 
+    /// A number that grows with every cut-over.
+    pub(super) fn cut_overs(&self) -> u64 {
+        let members = self.deployment.shards.iter().zip(&self.states);
+        members.map(|(member, state)| u64::from(member.received + state.received)).sum()
+    }
+
     pub fn database(&self, shard: usize) -> u32 {
         self.deployment.shards[shard].place.database
     }

@@ -8,12 +8,16 @@ use crate::Placement;
 use crate::native::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The key of the placement record, in each shard's database.
 pub const RECORD_KEY: &str = "shardwise:placement";
 
 /// While this key lives on a shard, a cut-over to it may yet be decided.
 pub(crate) const LEASE_KEY: &str = "shardwise:placement:lease";
+
+/// How long a pause goes on at a new primary at most, while the subscribers come over.
+pub(crate) const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 
 /// The token of the migration that is at work on a shard.
 pub(crate) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
@@ -73,7 +77,8 @@ pub(crate) struct Handover {
     /// Whether clients must say, in their connections' names, that they have seen this revision.
     #[serde(skip_serializing_if = "is_default")]
     pub cutting: bool,
-    /// Whether all of the shard's commands wait while its own lease lives, as its primary changes.
+    /// Whether all of the shard's commands wait while its own lease lives, as its primary changes. Without `cutting`
+    /// it has changed, and they wait only for the subscribers.
     #[serde(skip_serializing_if = "is_default")]
     pub paused: bool,
     /// By target: the slots that it may have taken. Only its record can say.

@@ -1,5 +1,6 @@
 //! Reads keys from a source, and packs them as transactions that make their targets' copies equal.
 
+use super::fading::Fading;
 use super::fence::transaction;
 use super::server::Server;
 use crate::native::admin::expiry::Expiry;
@@ -10,6 +11,7 @@ use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader};
 use crate::native::{Error, Result};
 use bytes::Bytes;
+use std::sync::Arc;
 use tokio::sync::mpsc;
 
 /// One transaction holds about this much memory, which keeps either server busy for a millisecond or two.
@@ -61,6 +63,7 @@ pub(super) struct Courier<'a> {
     pub journal: Vec<u8>,
     /// Whether the last shipment held only strings, so that the next is likely to.
     pub expects_strings: bool,
+    pub fading: Option<Arc<Fading>>,
     /// Big keys, and those that change in silence.
     pub remarks: Vec<Remark>,
 }

@@ -10,6 +10,7 @@ mod compatibility;
 mod courier;
 mod cutover;
 mod durability;
+mod fading;
 mod fence;
 mod followers;
 mod hold;

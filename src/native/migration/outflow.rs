@@ -2,6 +2,7 @@
 
 use super::attempt::Attempt;
 use super::courier::{Courier, Parcel, Remark, Shipment};
+use super::fading::Fading;
 use super::room::Memory;
 use super::server::Server;
 use super::spool::Spool;
@@ -17,6 +18,7 @@ use crate::native::net::convert;
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use tokio::sync::mpsc;
 
 /// When so many names have gathered, their keys are copied again before the scan goes on. This bounds their memory.
@@ -40,6 +42,7 @@ pub(super) struct Outflow<'a> {
     big: HashMap<Bytes, (u64, u32)>,
     pub copied: Spool,
     counts_uses: bool,
+    fading: Option<Arc<Fading>>,
 }
 
 /// The set on a target that lists the copies of a source's pinned keys.
@@ -78,6 +81,7 @@ impl<'a> Outflow<'a> {
             big: HashMap::new(),
             copied,
             counts_uses,
+            fading: Fading::of(&server.reader).await?.map(Arc::new),
         })
     }
 
@@ -137,6 +141,7 @@ impl<'a> Outflow<'a> {
 
     /// The keys that have been written since they were copied, among those that `is_wanted`. They count as copied from now.
     async fn take_written(&mut self, is_wanted: impl Fn(Passage) -> bool) -> Result<Vec<Parcel>> {
+        self.announce_expiries().await?;
         let Some(tracker) = &mut self.tracker else { return Ok(Vec::new()) };
         tracker.drain().await?;
         let (names, mut parcels) = (tracker.names.clone(), Vec::new());
@@ -188,7 +193,13 @@ impl<'a> Outflow<'a> {
         }
         let restless = self.restless.iter().filter(|(_, (passage, _))| is_held(*passage));
         parcels.extend(restless.map(|(key, &(passage, _))| Parcel { key: key.clone(), passage }));
-        self.copy(parcels).await.map(|()| true)
+        self.copy(parcels).await?;
+        self.announce_expiries().await.map(|()| true)
+    }
+
+    async fn announce_expiries(&self) -> Result<()> {
+        let Some(fading) = &self.fading else { return Ok(()) };
+        fading.announce(&self.server.reader).await
     }
 
     /// Tells the operator of the big keys that a hold of these slots must wait for.
@@ -231,6 +242,7 @@ impl<'a> Outflow<'a> {
             deletes,
             journal,
             expects_strings: false,
+            fading: self.fading.clone(),
             remarks: Vec::new(),
         };
         (courier, async move {

@@ -68,6 +68,9 @@ impl Courier<'_> {
         commands.bytes.reserve(values.len() + keys.iter().map(|key| key.len() + 16).sum::<usize>() + 256);
         let (mut lasting, mut others, mut gone) = (Vec::with_capacity(2 * keys.len()), Vec::new(), Vec::new());
         for (position, (&key, &expiry)) in keys.iter().zip(&expiries).enumerate() {
+            if let (Some(fading), Expiry::At(at)) = (&self.fading, expiry) {
+                fading.note(key, at);
+            }
             match (reader.item(), expiry) {
                 (_, Expiry::Gone) => gone.push(key),
                 (Item::Bulk(value), Expiry::Never) => lasting.extend([key, value]),

@@ -1,0 +1,61 @@
+//! Which keyspace events are passed on. One counts only from the shard that owns its key, since the others tell of a
+//! migration's copies and its trim.
+
+use super::link::Link;
+use super::{Engine, Request, Role, Session, Target, View};
+use crate::native::guard::deployment::Unit;
+use crate::native::guard::record::is_reserved;
+use crate::native::net::Overflow;
+use crate::native::resp::Protocol;
+use crate::native::resp::write::Commands;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) struct KeyspaceEvent<'a> {
+    database: u32,
+    key: &'a [u8],
+    name: &'a [u8],
+}
+
+impl<'a> KeyspaceEvent<'a> {
+    /// `None` for any other message.
+    pub fn parse(channel: &'a [u8], payload: &'a [u8]) -> Option<Self> {
+        let (kind, rest) = channel.strip_prefix(b"__key")?.split_at_checked(6)?;
+        let end = memchr::memmem::find(rest, b"__:")?;
+        let (database, rest) = (str::from_utf8(&rest[..end]).ok()?.parse().ok()?, &rest[end + 3..]);
+        match kind {
+            b"space@" => Some(Self { database, key: rest, name: payload }),
+            b"event@" => Some(Self { database, key: payload, name: rest }),
+            _ => None,
+        }
+    }
+
+    /// It has come from the server of `link`, and no earlier than the view `since`.
+    pub async fn counts(&self, engine: &Arc<Engine>, link: &Link, since: &View) -> bool {
+        let Some(mut view) = engine.view() else { return true };
+        let Some(Unit::Id(hash)) = view.deployment.unit_of(self.key, 0) else { return !is_reserved(self.key) };
+        if !(0..view.shards.len()).any(|shard| view.database(shard) == self.database) {
+            return true;
+        }
+        let is_from_owner = |view: &View| {
+            let owner = view.holder(Unit::Id(hash));
+            view.database(owner) == self.database
+                && view.shards[owner].primary(Protocol::Resp2).is_ok_and(|other| link.is_to_same_server(&other))
+        };
+        let (target, now) = (Target::Id(hash), Instant::now());
+        if self.name == b"expired" && (view.deployment.migration.is_some() || since.deployment.migration.is_some()) {
+            // The owner may not notice for minutes, and after a cut-over nobody would hear it. A look makes it notice.
+            let look = Commands::of(&[b"EXISTS", self.key]);
+            let mut session = Session::new(engine.clone(), Protocol::Resp2, Overflow::Keep);
+            let tell_owner = |view: &Arc<View>| match is_from_owner(view) {
+                true => Ok(true),
+                false => session.send(view, Request::new(&target, Role::Write, &look.bytes, now)).map(|_| false),
+            };
+            return is_from_owner(since) || engine.when_ready(now, tell_owner).await.unwrap_or(false);
+        }
+        if view.locate(&target).is_err() && (self.name == b"del" || !is_from_owner(&view)) {
+            view = engine.when_ready(now, |view| view.locate(&target).map(|_| view.clone())).await.unwrap_or(view);
+        }
+        is_from_owner(&view)
+    }
+}
