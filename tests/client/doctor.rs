@@ -27,7 +27,7 @@ fn healthy_servers_are_described_and_left_untouched() {
 
 #[test]
 fn each_kind_of_problem_is_found() {
-    let [a, b, mut dead] = servers();
+    let [a, b, alone, mut dead] = servers();
     let follows_b = replica_of(&b);
     let clustered = server_with(&["cluster-enabled yes"]);
     dead.kill();
@@ -39,7 +39,8 @@ fn each_kind_of_problem_is_found() {
     };
     let cases = [
         (with_replica(follows_b.address()), "follows the primary of shard b"),
-        (with_replica(format!("localhost:{}", a.port())), "follows no primary"),
+        (with_replica(format!("localhost:{}", a.port())), "but is a primary"),
+        (with_replica(alone.address()), "follows no primary"),
         (with_replica(dead.address()), "NO CONNECTION"),
         (file_at([a.address(), format!("localhost:{}", a.port())]), "are one server"),
         (file_of([&a, &follows_b]), "is listed as a primary, but is a replica"),

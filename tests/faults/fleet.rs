@@ -6,7 +6,6 @@ use crate::support::relay::Relay;
 use crate::support::{Direct, eventually};
 use serde_json::{Value, json};
 use shardwise::native::local::LocalServer;
-use shardwise::native::redis::{self, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
 
 const DEFAULT_SNAPSHOTS: [&str; 3] = ["save 3600 1", "save 300 100", "save 60 10000"];
 /// A Sentinel on a busy machine must not start a failover that the test does not know of.
@@ -20,20 +19,6 @@ pub enum Setup {
     Snapshots,
     /// The same, with a replica and a Sentinel.
     Sentinel,
-}
-
-/// A way to a server whose first command is its name, so that a migration never takes it for a caller.
-pub struct Admin(String);
-
-impl Direct for Admin {
-    fn url(&self) -> String {
-        self.0.clone()
-    }
-
-    fn connect(&self) -> RedisResult<redis::Connection> {
-        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
-        redis::Client::open(self.url().into_connection_info()?.set_redis_settings(settings))?.get_connection()
-    }
 }
 
 pub struct Shard {
@@ -67,8 +52,8 @@ impl Shard {
         shard
     }
 
-    pub fn admin(&self) -> Admin {
-        Admin(self.primary.url())
+    pub fn admin(&self) -> String {
+        self.primary.url()
     }
 
     pub fn relay(&self) -> &Relay {
@@ -114,7 +99,7 @@ impl Shard {
         let sentinel = self.sentinel.as_ref().unwrap();
         eventually("the failover begins", || sentinel.try_run::<()>(&["SENTINEL", "FAILOVER", "main"]).is_ok());
         // It is sharpest if the migrator goes on while both servers are primaries and the Sentinel names the old one.
-        let replica = Admin(self.replica.as_ref().unwrap().url());
+        let replica = self.replica.as_ref().unwrap().url();
         eventually("the replica is promoted", || {
             replica.try_run::<String>(&["INFO", "replication"]).is_ok_and(|info| info.contains("role:master"))
         });
@@ -139,7 +124,7 @@ impl Shard {
     }
 
     fn enlist_replica(&self) {
-        let (replica, port) = (Admin(self.replica.as_ref().unwrap().url()), self.primary.port().to_string());
+        let (replica, port) = (self.replica.as_ref().unwrap().url(), self.primary.port().to_string());
         eventually("it takes its role", || replica.try_run::<()>(&["REPLICAOF", "127.0.0.1", &port]).is_ok());
         self.await_replica();
     }
@@ -147,7 +132,7 @@ impl Shard {
     /// Gives a time before which every write is on the replica, or 0 if there is none.
     fn await_replica(&self) -> u64 {
         let (Some(replica), from) = (&self.replica, now()) else { return 0 };
-        Admin(replica.url()).wait_until_following(&self.admin());
+        replica.url().wait_until_following(&self.admin());
         from
     }
 }

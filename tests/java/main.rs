@@ -103,7 +103,7 @@ async fn shardwise_reads_what_java_wrote_and_both_agree_after_growing_by_modulo(
     file["shards"].as_array_mut().unwrap().push(json!({ "name": "write3", "primary": c.address() }));
     cli.save("new.json", &file);
     cli.run("plan --to new.json --out moving.json").succeeds();
-    cli.run("-t moving.json migrate --yes").fails().says("2 connections reach Redis by themselves");
+    cli.run("-t moving.json migrate --yes").fails().says("connections reach Redis by themselves");
     assert!(java.wait().unwrap().success());
     cli.run("-t moving.json migrate --yes").succeeds().says("moving.final.json");
     assert!(start_java(&[&a, &b, &c]).wait().unwrap().success());

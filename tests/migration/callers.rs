@@ -16,7 +16,7 @@ async fn other_programs_are_listed_and_harmless_ones_can_be_named() {
     let change = Change::new(old, new, 100).await;
     let (_exporter, legacy) = (named_connection(&replica, "exporter"), named_connection(&a, "legacy"));
     let _other_database = named_connection(&format!("{}/5", a.url()), "neighbour");
-    change.migrate("").fails().says("2 connections reach Redis").says("name \"exporter\"").says("name \"legacy\"");
+    change.migrate("").fails().says("connections reach Redis").says("name \"exporter\"").says("name \"legacy\"");
     drop(legacy);
     change.finish("--allow-connection exporter").await;
 }

@@ -13,7 +13,7 @@ async fn a_failed_check_or_a_no_changes_nothing() {
     change.migrate("--check").succeeds();
 
     a.exec("SET session:9 x");
-    change.migrate("").fails().says("1 keys match no rule").says("session:9");
+    change.migrate("").fails().says("some keys match no rule").says("session:9");
     a.exec("DEL session:9");
 
     b.exec(&format!("SET k:{}:v clash", change.moving_id()));
@@ -30,7 +30,7 @@ async fn a_key_that_the_sample_misses_stops_the_copy_and_leaves_the_target_empty
     let (migrator, caller) = change.copy(&a);
     a.exec("SET hits 100");
     drop(caller);
-    migrator.end().fails().says("1 keys match no rule");
+    migrator.end().fails().says("some keys match no rule");
     assert_eq!((user_keys(&b).len(), a.keys().len()), (0, 101));
     change.edit(|file| file["pinned"] = json!(["hits"]));
     change.finish("").await;
@@ -106,6 +106,15 @@ async fn a_target_that_would_evict_is_refused_though_a_few_samples_look_small() 
     change.moving_ids().take(30).for_each(|id| script(&a, fill, &format!("k:{id}:uneven")));
     change.migrate("").fails().says("shard b has no room");
     assert_eq!((b.keys().len(), b.info("evicted_keys").as_str()), (0, "0"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_that_only_takes_snapshots_is_refused_where_its_source_has_an_append_only_file() {
+    let [a, b] = [server_with(&["appendonly yes"]), server_with(&["save 3600 1"])];
+    let change = Change::split(&a, &b, 100).await;
+    change.migrate("").fails().says("only takes snapshots");
+    b.exec("CONFIG SET appendonly yes");
+    change.finish("").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

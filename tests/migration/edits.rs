@@ -6,6 +6,16 @@ use crate::support::*;
 use serde_json::json;
 
 #[tokio::test(flavor = "multi_thread")]
+async fn export_gives_a_moving_file_until_it_has_been_carried_out() {
+    let [a, b] = servers();
+    let change = Change::split(&a, &b, 10).await;
+    let (plan, export) = (change.plan(), || change.cli.run("-t moving.json export").succeeds().json());
+    assert_eq!(export()["previous"], plan["previous"]);
+    change.finish("").await;
+    assert!(export()["previous"].is_null());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_weight_moves_only_its_share_and_can_be_taken_back() {
     let [a, b] = servers();
     let mut new = file_of([&a, &b]);

@@ -152,32 +152,6 @@ fn a_primary_promoted_by_hand_is_adopted_and_old_files_follow() {
 }
 
 #[test]
-fn sentinels_fail_over_with_no_write_lost_and_doctor_finds_what_they_lack() {
-    let [old, b] = servers();
-    let new = replica_of(&old);
-    let (sentinels, mut file, mut old) = (sentinels_of(&old), file_of([&old, &b]), old);
-    let addresses = sentinels.each_ref().map(LocalServer::address);
-    file["shards"][0] = json!({ "name": "a", "sentinels": addresses, "master_name": "main", "timeout_ms": 8000 });
-    for sentinel in &sentinels {
-        sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000");
-    }
-    let (cli, callers) = (Cli::new(&file), Callers::start(&file));
-    cli.run("migrate --yes --failover b").fails().says("edit its address");
-    cli.run("migrate --yes --failover a").succeeds();
-    assert!(!cli.run("doctor").stdout.contains("one server"));
-    old.wait_until_following(&new);
-    callers.noticed_nothing(&file);
-    await_health(&cli);
-
-    old.kill();
-    cli.run("doctor").fails().says(&old.address());
-    cli.run("migrate --yes --failover a").fails().says("replica");
-    fill(&file, "served");
-    sentinels[2].exec("SENTINEL REMOVE main");
-    cli.run("doctor").fails().says("does not monitor");
-}
-
-#[test]
 fn reads_go_on_from_a_cut_off_replica_only_if_the_file_says_so() {
     let [mut primary, b] = servers();
     let (replica, mut file) = (replica_of(&primary), file_of([&primary, &b]));
@@ -269,4 +243,52 @@ fn a_switch_that_stops_after_its_decision_is_finished_by_another_run() {
     old.wait_until_following(&new);
     cli.run("doctor").succeeds();
     callers.noticed_nothing(&first);
+}
+
+#[test]
+fn the_new_primary_has_saved_the_data_and_sends_the_same_keyspace_events() {
+    let (old, b) = (server_with(&["save 3600 1", "notify-keyspace-events Egx"]), server());
+    let mut new = server_with(&["save 3600 1", &format!("replicaof 127.0.0.1 {}", old.port())]);
+    new.wait_until_following(&old);
+    let mut first = file_of([&old, &b]);
+    place(&mut first, &old, &[&new]);
+    let cli = Cli::new(&first);
+    fill(&first, "saved");
+    edit(&cli, |file| place(file, &new, &[&old]));
+    cli.run("migrate --yes").succeeds();
+    let events = |server: &LocalServer| server.run::<Vec<String>>("CONFIG GET notify-keyspace-events");
+    assert_eq!(events(&new), events(&old));
+    new.restart().unwrap();
+    assert_eq!(count(&cli.load("topology.json"), "saved"), IDS);
+}
+
+#[test]
+fn a_server_that_an_interrupted_switch_has_promoted_never_takes_over_by_itself() {
+    let mut old = server_with(&["appendonly yes", "appendfsync always"]);
+    let new = server_with(&["appendonly yes"]);
+    let (relay, mut first) = (relay::Relay::to(&old), file_of([&old]));
+    first["shards"][0]["primary"] = relay.address().into();
+    let cli = Cli::new(&first);
+    fill(&first, "before");
+    edit(&cli, |file| {
+        (file["shards"][0]["primary"], file["shards"][0]["replicas"]) = (new.address().into(), json!([relay.address()]))
+    });
+    // The decision is the first request to name the spare record.
+    relay.set(|faults| faults.holds = Some("MSET".to_owned()));
+    let mut migrate = cli.command("migrate --yes").spawn().unwrap();
+    relay.wait_until_holding();
+    migrate.kill().and_then(|()| migrate.wait()).unwrap();
+    let edited = cli.load("topology.json");
+    fill(&first, "after");
+    assert!(!cli.run("doctor").fails().says("shardwise migrate").stdout.contains("REPLICAOF"));
+
+    old.kill();
+    let mut impatient = edited.clone();
+    impatient["defaults"]["timeout_ms"] = 1000.into();
+    assert!(on_every_id(&impatient, shardwise::native::redis::Cmd::get).iter().all(Result::is_err));
+    cli.run("migrate --yes").fails();
+    old.restart().unwrap();
+    relay.set(|faults| faults.holds = None);
+    cli.run("migrate --yes").succeeds();
+    assert_eq!((count(&edited, "after"), filled(&new).len()), (IDS, IDS));
 }

@@ -101,7 +101,7 @@ fn callers_that_never_read_are_bounded_in_all_and_slow_nobody() {
     let mut flood = site.caller();
     flood.ask("GET k:1:big");
     let requests = pack(["GET", "k:1:big"]).repeat(40_000);
-    assert!((0..100).any(|_| flood.try_write(&requests).is_err()));
+    eventually("the flood is cut off", || flood.try_write(&requests).is_err());
     bystander.gets("INCR k:1:n", "21");
     assert_peak_below(&site, 150);
 }

@@ -8,7 +8,7 @@ pub mod tls;
 use serde_json::{Value, json};
 use shardwise::Topology;
 use shardwise::native::local::LocalServer;
-use shardwise::native::redis::{self, FromRedisValue, RedisResult, ToRedisArgs};
+use shardwise::native::redis::{self, FromRedisValue, IntoConnectionInfo, RedisResult, ToRedisArgs};
 use shardwise::native::{Client, Error, RECORD_KEY};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -49,8 +49,11 @@ pub trait Direct {
         redis::Cmd::new().arg(words).query(&mut connection)
     }
 
+    /// It sends no `CLIENT SETINFO`, by which a migration would see a caller before the connection could give its name.
     fn connect(&self) -> RedisResult<redis::Connection> {
-        redis::Client::open(self.url())?.get_connection()
+        let info = self.url().into_connection_info()?;
+        let settings = info.redis_settings().clone().set_skip_set_lib_name();
+        redis::Client::open(info.set_redis_settings(settings))?.get_connection()
     }
 
     /// Runs a command whose words are separated by spaces.

@@ -2,6 +2,7 @@
 
 use super::bytes;
 use super::census::{scan_bar, show_progress};
+use super::counted;
 use crate::context::print_json;
 use indicatif::ProgressBar;
 use shardwise::native::migration::{Event, Step};
@@ -47,10 +48,10 @@ impl Display {
         match event {
             // A reader that has gone away is no reason to stop moving.
             _ if self.json && is_due => _ = print_json(&event),
-            Event::Orphans { keys } => say(format!("Saved and deleted {keys} orphans.")),
+            Event::Orphans { keys } => say(format!("Saved and deleted {}.", counted(keys, "orphan"))),
             Event::Waiting { callers } => say(format!(
-                "The copy is ready and is kept in step. The cut-over follows when these {} connections have gone:\n  {}",
-                callers.len(),
+                "The copy is ready and is kept in step. The cut-over follows once it no longer finds {}:\n  {}",
+                counted(callers.len(), "other connection"),
                 callers[..callers.len().min(CALLERS_SHOWN)].join("\n  ")
             )),
             Event::BigKey { key, shard, bytes: size } => {

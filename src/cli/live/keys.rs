@@ -1,6 +1,6 @@
 //! `shardwise keys`
 
-use super::{bytes, confirm};
+use super::{bytes, confirm, counted};
 use crate::context::{Context, print_json, print_line, print_table};
 use anyhow::Result;
 use serde_json::json;
@@ -38,7 +38,7 @@ impl Args {
         } else if !keys.is_empty() {
             print_table(&["KEY", "SHARD", "TYPE", "MEMORY", "TTL"], keys.iter().map(row))?;
         }
-        eprintln!("The id {:?} belongs on shard {}, and has {} keys.", self.id, found.shard(), keys.len());
+        eprintln!("The id {:?} belongs on shard {}, and has {}.", self.id, found.shard(), counted(keys.len(), "key"));
         if let Some(id) = found.id_in(&self.id).filter(|_| keys.is_empty()) {
             eprintln!("That looks like a key of the id {id:?}, which is what to give.");
         }
@@ -47,7 +47,7 @@ impl Args {
             confirm("Delete them for good?", self.yes || keys.is_empty())?;
             match found.delete().await? {
                 deleted if context.json => print_json(&json!({ "deleted": deleted }))?,
-                deleted => print_line(format_args!("Deleted {deleted} keys."))?,
+                deleted => print_line(format_args!("Deleted {}.", counted(deleted, "key")))?,
             }
         }
         Ok(ExitCode::SUCCESS)

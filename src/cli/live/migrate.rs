@@ -2,7 +2,7 @@
 
 use super::census::rules_text;
 use super::events::Display;
-use super::{bytes, confirm, worker};
+use super::{bytes, confirm, counted, worker};
 use crate::context::{Context, print_json, print_line, require_writable, save_topology};
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
@@ -139,7 +139,7 @@ impl Args {
         } else if check.moved_fraction == 0.0 {
             "The change is made, and no id has changed its shard.".to_owned()
         } else {
-            format!("Moved {moved} keys in {seconds:.1} s.")
+            format!("Moved {} in {seconds:.1} s.", counted(moved, "key"))
         };
         let text = format!(
             "{done} {} is now at epoch {}; keep it, since older copies are out of date.",

@@ -93,6 +93,14 @@ fn confirm(question: &str, yes: bool) -> Result<()> {
     Ok(())
 }
 
+/// Such as `1 key` and `2 keys`.
+fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
 fn bytes(count: u64) -> String {
     indicatif::HumanBytes(count).to_string()
 }

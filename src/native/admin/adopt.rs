@@ -156,7 +156,8 @@ impl Adoption {
         if let Some(live) = &self.live {
             let is_dated =
                 guard::is_out_of_date(live, &self.listing) && (!is_cache || self.listing.file().epoch.is_some());
-            if is_dated && (self.adopted.edited != live.edited || has_new_primary(&self.adopted, live)) {
+            let is_elsewhere = |new: &Member| live.member(&new.name).is_some_and(|old| !old.place.is_same(&new.place));
+            if is_dated && (self.adopted.edited != live.edited || self.adopted.shards.iter().any(is_elsewhere)) {
                 return Some(guard::remedy(live, &self.listing));
             } else if self.purges() && !live.rules.disposable {
                 return Some(BECOMES_A_CACHE.to_owned());
@@ -398,7 +399,11 @@ fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_
                 let is_alias = record.zip(seen).is_some_and(|(record, seen)| {
                     record.shard() == member.name && record.own.run == seen.run() && record.own.term >= member.term
                 });
-                if is_alias || is_copy { member.place = place } else { member.succeed(place) }
+                match (is_copy, is_alias) {
+                    (true, _) => member.place = place,
+                    (_, true) => member.readdress(place),
+                    _ => member.succeed(place),
+                }
             }
             None => {
                 layout.shards.push(Member::of(listing, shard));

@@ -110,7 +110,10 @@ pub(crate) async fn other_programs(
 }
 
 pub(crate) fn list(others: &[Other]) -> String {
-    others.iter().take(NAMED_IN_A_MESSAGE).map(|other| format!("\n  {}", other.description)).collect()
+    let named = others.iter().take(NAMED_IN_A_MESSAGE).map(|other| format!("\n  {}", other.description));
+    let rest =
+        (others.len() > NAMED_IN_A_MESSAGE).then(|| format!("\n  and {} more", others.len() - NAMED_IN_A_MESSAGE));
+    named.chain(rest).collect()
 }
 
 /// A record of version 2 would stop every client of 0.1.0, so none may be connected when the first is written.

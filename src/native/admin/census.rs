@@ -334,5 +334,6 @@ pub(crate) fn list_shapes(what: &str, shapes: &[KeyShape]) -> Option<String> {
     const SHOWN: usize = 10;
     let count: u64 = shapes.iter().map(|shape| shape.keys).sum();
     let lines: String = shapes.iter().take(SHOWN).map(|shape| format!("\n  {shape}")).collect();
-    (count > 0).then(|| format!("{count} keys {what}:{lines}"))
+    let subject = if count == 1 { "some".to_owned() } else { count.to_string() };
+    (count > 0).then(|| format!("{subject} keys {what}:{lines}"))
 }

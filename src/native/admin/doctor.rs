@@ -97,10 +97,13 @@ impl Diagnosis {
             }
             let Some(listed) = reach::elsewhere(member, listing) else { continue };
             let (name, recorded, place) = (&member.name, &member.place, Place::of(&listed));
-            if site.is_alias(index) {
+            let claimant = survey.at(&listed).and_then(|visit| Some(visit.claim(name)?.0));
+            let is_same =
+                claimant.is_some_and(|seen| site.primary(index).is_ok_and(|it| it.seen.is_same_process(seen)));
+            if site.is_alias(index) || is_same && recorded.primary.is_some() && place.primary.is_some() {
                 self.warnings
                     .push(format!("the file reaches shard {name} at {place}, and the servers know it at {recorded}"));
-            } else if survey.at(&listed).is_some_and(|visit| visit.claim(name).is_some())
+            } else if claimant.is_some_and(|seen| !is_same && !seen.is_half_promoted())
                 && !guard::is_out_of_date(deployment, listing)
             {
                 self.problems.push(format!(
@@ -207,7 +210,7 @@ pub(crate) fn describe_loss(shard: &str, loss: &Loss) -> String {
             had.epoch
         ),
         Loss::Restored { had, lacks_ids: false } => format!(
-            "shard {shard} has loaded data from epoch {}, with keys that have since moved away; they are out of view, and \
+            "shard {shard} has loaded data from epoch {}, with keys that may have moved away since; those are out of view, and \
              `shardwise repair` deletes them",
             had.epoch
         ),

@@ -117,8 +117,19 @@ async fn visit<'a>(network: &Network, shard: &'a Shard, role: NodeRole, address:
         node.read(&connection).await
     };
     let outcome = look.await.map_err(Error::before_sending);
-    node.report.problems.extend(outcome.err().map(|error| error.to_string()));
+    let advice = match (role, &outcome) {
+        (NodeRole::Replica, Err(Error::Unavailable(_))) if has_sentinels(shard) => {
+            "; start this replica, or run SENTINEL RESET on each Sentinel to forget it"
+        }
+        (NodeRole::Replica, Err(Error::Unavailable(_))) => "; start this replica, or take it out of the file",
+        _ => "",
+    };
+    node.report.problems.extend(outcome.err().map(|error| format!("{error}{advice}")));
     node
+}
+
+fn has_sentinels(shard: &Shard) -> bool {
+    matches!(shard.servers(), Servers::Sentinel { .. })
 }
 
 impl Node<'_> {
@@ -189,6 +200,12 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
     let problem = match (report.role, info.is_replica()) {
         (NodeRole::Primary, true) => {
             format!("is listed as a primary, but is a replica of {follows}; `shardwise export` shows the one in use")
+        }
+        (NodeRole::Replica, false) if primaries().any(|(_, primary)| primary.text("run_id") == info.text("run_id")) => {
+            "is listed as a replica, but is a primary; `shardwise export` shows the servers in use".to_owned()
+        }
+        (NodeRole::Replica, false) if has_sentinels(shard) => {
+            "follows no primary; its Sentinels mend that within a minute".to_owned()
         }
         (NodeRole::Replica, false) => format!("is listed as a replica, but follows no primary; {REFOLLOW}"),
         (NodeRole::Replica, true) if info.text("master_link_status") == "down" => {

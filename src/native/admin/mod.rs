@@ -26,13 +26,13 @@ pub use load::{Load, MigrationProgress, Monitor, ShardLoad};
 pub use repair::{Fate, Fates, Misplaced, Repair, RepairOptions, RepairPlan, Witness};
 pub use shapes::KeyShape;
 
-use crate::native::guard::Listing;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Rules};
 use crate::native::guard::survey::Survey;
 use crate::native::guard::verdict::Verdict;
+use crate::native::guard::{Listing, difference, is_out_of_date};
 use crate::native::net::Network;
-use crate::native::{Error, Result};
+use crate::native::{Error, Phase, Result};
 use crate::topology::TopologyFile;
 use census::{Method, Sizing};
 use site::Site;
@@ -87,14 +87,16 @@ pub async fn export(topology: impl Into<Listing>) -> Result<Export> {
     let (network, listing) = (Network::default(), topology.into());
     let site = Site::settle(&network, &listing, None).await?;
     let shards = Vec::from_iter(site.findings.iter().map(|finding| finding.shard.clone()));
-    let mut warnings = Vec::from_iter(crate::native::guard::difference(&site.deployment, &listing));
+    let mut warnings = Vec::from_iter(difference(&site.deployment, &listing));
     for node in inspection::inspect(&network, &shards).await {
         match node.report.problems.first() {
             Some(problem) if node.gives_wrong_data => return Err(Error::Refused(problem.clone())),
             problem => warnings.extend(problem.map(|problem| format!("not checked: {problem}"))),
         }
     }
-    Ok(Export { file: site.file(&site.deployment), warnings })
+    // A moving file that has yet to be carried out lets a router refuse the ids that are about to move.
+    let is_due = doctor::phase(&site) == Some(Phase::Waiting) && !is_out_of_date(&site.deployment, &listing);
+    Ok(Export { file: if is_due { listing.file().clone() } else { site.file(&site.deployment) }, warnings })
 }
 
 /// Like [`export`], but gives only the warnings, and fails if the topology is not the live one.

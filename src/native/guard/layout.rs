@@ -216,10 +216,15 @@ impl Member {
 
     /// Gives it another primary, which puts the old one out of use for good.
     pub fn succeed(&mut self, place: Place) {
+        self.readdress(place);
+        self.term += 1;
+    }
+
+    /// Files that name its earlier address are out of date afterwards.
+    pub fn readdress(&mut self, place: Place) {
         self.former.extend(std::mem::replace(&mut self.place, place).primary);
         self.former.retain(|former| Some(former) != self.place.primary.as_ref());
         self.former.drain(..self.former.len().saturating_sub(FORMER_PRIMARIES));
-        self.term += 1;
     }
 }
 

@@ -43,6 +43,16 @@ impl Seen {
     pub fn run(&self) -> &str {
         self.info.text("run_id")
     }
+
+    pub fn is_same_process(&self, other: &Self) -> bool {
+        !self.run().is_empty() && self.run() == other.run()
+    }
+
+    /// Whether a switch has made it a primary, and may have stopped before its decision. The old one has then gone on.
+    pub fn is_half_promoted(&self) -> bool {
+        let is_paused_elsewhere = |own: &Own| own.handover.paused && own.handover.cutting && own.run != self.run();
+        !self.info.is_replica() && self.found.record.as_ref().is_some_and(|record| is_paused_elsewhere(&record.own))
+    }
 }
 
 impl Visit {
@@ -71,7 +81,9 @@ impl Visit {
         let (Ok(seen), Some(record)) = (&self.seen, self.record()) else { return false };
         let members = record.deployment.member(record.shard()).into_iter();
         let mut known = members.flat_map(|member| member.place.replicas.iter().chain(&member.former));
-        !self.is_anchored() && !known.any(|known| is_same_server(known, &seen.address.to_string()))
+        !self.is_anchored()
+            && !seen.is_half_promoted()
+            && !known.any(|known| is_same_server(known, &seen.address.to_string()))
     }
 }
 

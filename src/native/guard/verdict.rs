@@ -119,7 +119,7 @@ fn stand_in<'a>(
     if let Some((visit, (seen, record))) = listed.and_then(|visit| Some((visit, claim(visit)?))) {
         let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
         let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));
-        return (!is_successor || is_gone).then_some((visit, is_successor));
+        return (!is_successor || is_gone && !seen.is_half_promoted()).then_some((visit, is_successor));
     }
     // The primary has handed over to one of its own replicas, and follows it.
     let follower = at_record.seen.as_ref().ok().filter(|seen| seen.info.is_replica())?;
@@ -162,7 +162,9 @@ impl Judge<'_> {
     /// For a record that another process wrote, or that is behind what other servers know of this shard.
     fn mend(&self, shard: &Shard, seen: &Seen, record: &Record, server: &str) -> Result<Record> {
         let (deployment, name) = (self.deployment, shard.name());
-        let refuse = |cause: String| Err(Error::Placement(format!("{server} {cause}; run `shardwise doctor`")));
+        let refuse = |cause: String| {
+            Err(Error::Placement(format!("{server} {cause}; correct its address, or restore the right backup")))
+        };
         let is_kin = match &record.version_1 {
             Some(old) => {
                 !deployment.is_unrecorded()

@@ -47,6 +47,11 @@ pub(super) async fn problems(flows: &[(usize, usize)], primaries: &[Connection])
             format!(
                 "{to} never saves its data, and {from} does, so a restart would lose the moved keys; set \"save\" or \"appendonly\" on it"
             )
+        } else if (sender.persistence, taker.persistence) == (Persistence::AppendOnly, Persistence::Snapshots) {
+            format!(
+                "{to} only takes snapshots, and {from} has an append-only file, so a crash would lose writes that it keeps \
+                 today; set \"appendonly yes\" on it"
+            )
         } else {
             continue;
         };
@@ -86,7 +91,7 @@ pub(super) async fn prepare_targets(attempt: &Attempt<'_>, departures: &[Vec<(us
     let mut needs = BTreeMap::<usize, (BTreeMap<String, String>, BTreeSet<char>)>::new();
     for (source, targets) in departures.iter().enumerate().filter(|(_, targets)| !targets.is_empty()) {
         let server = &attempt.server(source)?.reader;
-        let (functions, events) = (libraries(server).await?, server.setting(EVENTS_SETTING).await?.unwrap_or_default());
+        let (functions, events) = (libraries(server).await?, events(server).await?);
         for (target, _) in targets {
             let (needed_functions, needed_events) = needs.entry(*target).or_default();
             needed_functions.extend(functions.clone());
@@ -107,14 +112,23 @@ pub(super) async fn prepare_targets(attempt: &Attempt<'_>, departures: &[Vec<(us
                 },
             )?;
         }
-        for server in
-            [&target.reader].into_iter().chain(&target.replicas).filter(|_| !events.is_empty()).collect::<Vec<_>>()
-        {
-            if let Some(present) = server.setting(EVENTS_SETTING).await?.filter(|present| present.is_empty()) {
-                let all = String::from_iter(present.chars().chain(events.iter().copied()));
-                server.query::<()>(redis::cmd("CONFIG").arg("SET").arg(EVENTS_SETTING).arg(all)).await?;
-            }
+        let events = String::from_iter(events);
+        for server in Vec::from_iter([&target.reader].into_iter().chain(&target.replicas)) {
+            turn_on_events(server, &events).await?;
         }
+    }
+    Ok(())
+}
+
+/// The kinds of keyspace events that a server sends. Redis does not replicate this setting.
+pub(super) async fn events(server: &Connection) -> Result<String> {
+    Ok(server.setting(EVENTS_SETTING).await?.unwrap_or_default())
+}
+
+/// A server that sends some already is left as its operator has set it.
+pub(super) async fn turn_on_events(server: &Connection, events: &str) -> Result<()> {
+    if !events.is_empty() && server.setting(EVENTS_SETTING).await?.is_some_and(|present| present.is_empty()) {
+        server.query::<()>(redis::cmd("CONFIG").arg("SET").arg(EVENTS_SETTING).arg(events)).await?;
     }
     Ok(())
 }

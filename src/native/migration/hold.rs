@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 /// A migrator that dies or pauses holds ids for this long at most.
 const LEASE: Duration = Duration::from_millis(600);
-pub(super) const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A client looks at a record twice a second at worst, and lets a blocked command end its slice of one second.
 const READY_WAIT: Duration = Duration::from_millis(2500);

@@ -4,19 +4,17 @@
 
 use super::Options;
 use super::fence::transaction;
-use super::hold::{HOLD_WAITS_MS, Lease, RENEWAL_INTERVAL, await_answers, await_ready, renew};
+use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready, renew};
 use super::server::Server;
 use crate::Shard;
-use crate::native::Result;
 use crate::native::admin::callers::Callers;
 use crate::native::admin::site::Site;
-use crate::native::guard::record::{LEASE_KEY, Own};
-use crate::native::net::{Connection, Network};
+use crate::native::guard::record::{LEASE_KEY, Own, SUBSCRIBER_WAIT};
+use crate::native::net::Connection;
+use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-/// How long the subscribers get to come over to the new primary.
-const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 const SUBSCRIBER_INTERVAL: Duration = Duration::from_millis(5);
 
 pub(super) struct Pause<'a> {
@@ -49,19 +47,14 @@ impl<'a> Pause<'a> {
         unreachable!("the last try disconnects those that have not answered")
     }
 
-    /// Keeps the lease alive on whichever replica is promoted, and never ends.
-    pub async fn follow_promotion<T>(&self, network: &Network) -> T {
-        let shard = &self.old.shard;
-        let replicas = network.replica_addresses(shard).await.unwrap_or_default();
-        // A Sentinel ends all connections to a server when it changes that server's role.
-        let visit = async |replica| renew(&network.connect_admin(shard, replica).await?).await;
-        loop {
-            let mut visits = Vec::new();
-            for replica in &replicas {
-                visits.push(timeout(2 * RENEWAL_INTERVAL, visit(replica)));
-            }
-            futures_util::join!(futures_util::future::join_all(visits), sleep(RENEWAL_INTERVAL));
-        }
+    /// Makes it last this long even if the migrator dies, for a step that cannot be called back.
+    pub async fn guarantee(&self, time: Duration) -> Result<()> {
+        let is_alive: bool = self.old.reader.query(&redis::Cmd::pexpire(LEASE_KEY, time.as_millis() as i64)).await?;
+        is_alive.then_some(()).ok_or_else(|| Error::Unavailable("the hold has lapsed".to_owned()))
+    }
+
+    pub async fn has_lapsed(&self) -> bool {
+        !self.old.reader.query(&redis::Cmd::exists(LEASE_KEY)).await.unwrap_or(false)
     }
 
     /// Lets the commands run on the new primary once the subscribers are there, so that they miss no message.

@@ -54,9 +54,8 @@ pub(super) fn loss_problem(shard: &str, loss: Option<&Loss>, options: &Options) 
 
 pub(super) fn callers_problem(others: &[Other]) -> String {
     format!(
-        "{} connections reach Redis by themselves, and would not follow; put them behind `shardwise proxy`, or run with \
+        "some connections reach Redis by themselves, and would not follow; put them behind `shardwise proxy`, or run with \
          --wait and stop them when the copy is ready, or name harmless ones with --allow-connection NAME|USER|HOST:{}",
-        others.len(),
         callers::list(others)
     )
 }

@@ -14,7 +14,7 @@ use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
 use crate::native::guard::store;
-use crate::native::net::try_concurrently;
+use crate::native::net::{convert, try_concurrently};
 use crate::native::{Error, Phase, Result};
 use futures_util::future::try_join_all;
 use std::sync::atomic::Ordering::Relaxed;
@@ -178,10 +178,11 @@ impl Attempt<'_> {
     /// Waits until a server has saved its record, and so all that was written before it.
     async fn persist_record(&self, server: &Server) -> Result<()> {
         let connection = self.network.connect_for_long_work(&server.shard, &server.address).await?;
-        // A write that changes nothing ties this connection's waits to all that came before it.
-        connection
-            .query::<()>(&redis::Cmd::set(format!("{}:probe", crate::native::RECORD_KEY), "").arg("PX").arg(1).take())
-            .await?;
+        // A write that leaves nothing behind ties this connection's waits to all that came before it.
+        let probe = format!("{}:probe", crate::native::RECORD_KEY);
+        convert::<()>(redis::Value::Array(
+            connection.replies(redis::pipe().atomic().set(&probe, "").del(&probe)).await?,
+        ))?;
         replicate_to_unlisted(&connection, server.replicas.len(), self.options.replica_wait).await?;
         persist(&connection, true).await
     }

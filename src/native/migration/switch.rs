@@ -1,11 +1,11 @@
 //! Gives a shard another primary, by replication and not by copying keys.
 
-use super::Options;
-use super::durability::replicate;
+use super::durability::{persist, replicate};
 use super::fence::FENCE_KEY;
 use super::followers::{follow, repoint};
 use super::pause::{Pause, resume};
 use super::server::Server;
+use super::{Options, compatibility};
 use crate::Shard;
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
@@ -36,6 +36,8 @@ pub(super) enum Kind {
     Promotion { lack: String },
     /// The Sentinels choose.
     BySentinels,
+    /// The primary stays, and the file has another way to it, such as Sentinels.
+    SameServer,
 }
 
 impl std::fmt::Display for Switch {
@@ -52,6 +54,7 @@ impl std::fmt::Display for Switch {
             Kind::Promotion { lack } => {
                 write!(f, "The primary of shard {name} is down, so its replica {new} is promoted. {lack}")
             }
+            Kind::SameServer => write!(f, "Shard {name} keeps its primary, which clients now find as {new}."),
             Kind::BySentinels => write!(
                 f,
                 "The Sentinels of shard {name} promote a replica while its commands wait, so no write is lost."
@@ -76,9 +79,15 @@ impl Switch {
             Kind::BySentinels => {
                 return self.with_old_primary(site, async |server| fail_over(site, server, options).await).await;
             }
+            Kind::SameServer => {
+                let mut layout = site.deployment.next();
+                layout.shards[self.index].readdress(Place::of(&self.listed));
+                return site.announce(&Deployment::new(layout), |_| ()).await;
+            }
             Kind::Promotion { .. } => {
                 follow(&new, &self.listed, None).await?;
                 site.announce(&self.succeeded(site), |_| ()).await?;
+                save(site, &new).await?;
             }
             Kind::Planned { is_following } => {
                 let old_address = &site.primary(self.index)?.seen.address;
@@ -122,7 +131,7 @@ impl Switch {
 
     /// The decision is the old primary's own record, so until then it stays in charge whatever happens.
     async fn switch_over(&self, site: &Site<'_>, old: &Server, new: &Connection, options: &Options) -> Result<()> {
-        replicate(&old.reader, std::slice::from_ref(new), options.replica_wait).await?;
+        prepare_successors(site, old, std::slice::from_ref(new), options).await?;
         let (pause, deployment) = (Pause::begin(site, old, options).await?, self.succeeded(site));
         let promote = async {
             replicate(&old.reader, std::slice::from_ref(new), Duration::from_secs(1)).await?;
@@ -149,31 +158,52 @@ impl Switch {
 }
 
 async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<()> {
+    prepare_successors(site, old, &old.replicas, options).await?;
     let (network, pause) = (site.network, Pause::begin(site, old, options).await?);
     let promote = async {
+        pause.guarantee(SENTINEL_WAIT + SENTINEL_WAIT / 2).await?;
         replicate(&old.reader, &old.replicas, Duration::from_secs(1)).await?;
         network.fail_over(&old.shard).await?;
-        let slow = |_| {
-            Error::Unavailable(format!("the Sentinels of shard {} have not promoted a replica in time", old.name()))
-        };
-        tokio::select! {
-            promoted = tokio::time::timeout(SENTINEL_WAIT, network.failover(&old.shard, &old.address)) => promoted.map_err(slow),
-            never = pause.follow_promotion(network) => never,
-        }
+        Ok(network.failover(&old.shard, &old.address).await)
     };
-    match pause.lease.during(promote).await {
-        Ok(promoted) => {
-            // The Sentinels would leave it a primary for some seconds more, and not all of them may know yet.
-            follow(&old.reader, &old.shard, Some(&promoted)).await?;
-            pause.end_on(&network.connect_admin(&old.shard, &promoted).await?).await
-        }
+    let slow = |_| {
+        Err(Error::Unavailable(format!("the Sentinels of shard {} have not promoted a replica in time", old.name())))
+    };
+    let promoted = match tokio::time::timeout(SENTINEL_WAIT, promote).await.unwrap_or_else(slow) {
+        Ok(promoted) => promoted,
         Err(error) => {
             pause.call_off(site).await?;
-            Err(Error::Refused(format!(
-                "{error}; the old primary serves again, and `shardwise doctor` shows the replicas"
-            )))
+            let advice = "the old primary serves again, and `shardwise doctor` shows the replicas";
+            return Err(Error::Refused(format!("{error}; {advice}")));
         }
+    };
+    let has_lapsed = pause.has_lapsed().await;
+    // The Sentinels would leave it a primary for some seconds more, and not all of them may know yet.
+    follow(&old.reader, &old.shard, Some(&promoted)).await?;
+    pause.end_on(&network.connect_admin(&old.shard, &promoted).await?).await?;
+    if has_lapsed {
+        return Err(Error::Refused(format!(
+            "the Sentinels have promoted {promoted}, but the hold did not last until then, so the last writes may be lost"
+        )));
     }
+    Ok(())
+}
+
+/// Has the replicas that may take over hold all of the data, on disk too, and send the same keyspace events.
+async fn prepare_successors(site: &Site<'_>, old: &Server, replicas: &[Connection], options: &Options) -> Result<()> {
+    replicate(&old.reader, replicas, options.replica_wait).await?;
+    let events = compatibility::events(&old.reader).await?;
+    for replica in replicas {
+        compatibility::turn_on_events(replica, &events).await?;
+        save(site, replica).await?;
+    }
+    // Saving may have taken a while, and a pause should have little to wait for.
+    replicate(&old.reader, replicas, options.replica_wait).await
+}
+
+/// A primary that crashes comes back with its own last snapshot, and its replicas copy that.
+async fn save(site: &Site<'_>, server: &Connection) -> Result<()> {
+    if site.deployment.rules.disposable { Ok(()) } else { persist(server, false).await }
 }
 
 /// Offsets cannot be compared until then, since a primary takes a new replication id when its first replica comes.

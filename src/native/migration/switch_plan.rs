@@ -8,6 +8,7 @@ use crate::Shard;
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::Place;
 use crate::native::guard::survey::{Seen, Survey};
+use crate::native::net::Info;
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
 
@@ -27,7 +28,7 @@ pub(super) async fn plan_all(
             .position(name)
             .filter(|&index| matches!(site.shard(index).servers(), Servers::Sentinel { .. }));
         let cause = format!(
-            "there is no shard {name:?} with Sentinels; to change any other primary, edit its address in the file"
+            "the servers know no shard {name:?} with Sentinels; to change any other primary, edit its address in the file"
         );
         planned.push(match index {
             Some(index) => plan_failover(site, index, options).await,
@@ -41,9 +42,22 @@ async fn plan_failover(site: &Site<'_>, index: usize, options: &Options) -> Resu
     let shard = site.shard(index);
     require_holdable(site, index, options).await?;
     let (primary, mut has_replica) = (&site.primary(index)?.seen.info, false);
+    let refuse = |cause: String| Err(Error::Refused(format!("shard {} cannot fail over: {cause}", shard.name())));
+    if let Some(other) = other_database(primary, shard) {
+        return refuse(format!(
+            "its server also holds database {other}, whose callers would not wait; stop them, and run SENTINEL FAILOVER"
+        ));
+    }
     for address in site.network.replica_addresses(shard).await? {
         let ask = async { site.network.connect_admin(shard, &address).await?.info("replication").await };
-        has_replica |= ask.await.is_ok_and(|replica| replica.follows(primary));
+        if ask.await.is_ok_and(|replica| replica.follows(primary) && replica.text("slave_priority") != "0") {
+            has_replica = true;
+            if let Some(cause) = unfitness(site, index, shard, &address).await? {
+                return refuse(format!(
+                    "the Sentinels could choose {address}, but {cause}, or set its replica-priority to 0"
+                ));
+            }
+        }
     }
     let cause =
         format!("shard {} has no replica that could take over; `shardwise doctor` shows their state", shard.name());
@@ -56,9 +70,15 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
     let new = survey.at(listed).expect("the file's shards have been visited").seen.as_ref().map_err(Error::clone)?;
     let refuse = |cause: &str| Err(Error::Refused(format!("shard {name} cannot switch to {place}: {cause}")));
     let record = new.found.record.as_ref().filter(|record| record.shard() == name);
+    let was_interrupted = record.is_some() && new.is_half_promoted();
     let kind = match site.primary(index) {
+        Ok(old) if old.seen.is_same_process(new) => {
+            return Ok(Switch { index, listed: listed.clone(), kind: Kind::SameServer });
+        }
         _ if place.primary.is_none() => {
-            return refuse("Sentinels choose their own primary; give the shard a new name, and its keys are moved");
+            return refuse(
+                "those Sentinels watch another server; have them watch its primary, or give the shard a new name, and its keys are moved",
+            );
         }
         Ok(_) if site.deployment.shards[index].place.primary.is_none() => {
             return refuse(&format!(
@@ -67,12 +87,11 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         }
         Ok(old) => {
             require_holdable(site, index, options).await?;
-            if let Some(other) = old.seen.info.databases().into_iter().find(|&it| it != listed.settings().database) {
+            if let Some(other) = other_database(&old.seen.info, listed) {
                 return refuse(&format!(
                     "its server also holds database {other}, which would become read-only; give the shard a new name, and its keys are moved"
                 ));
             }
-            let was_interrupted = record.is_some_and(|record| record.own.handover.paused);
             match new.info.is_replica() {
                 true if new.info.text("master_replid") == old.seen.info.text("master_replid") => {
                     Kind::Planned { is_following: true }
@@ -109,6 +128,12 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         Err(Error::Unavailable(_)) if new.info.is_replica() && record.is_some() => {
             Kind::Promotion { lack: describe_lack(survey, name, new) }
         }
+        Err(Error::Unavailable(_)) if was_interrupted => {
+            return refuse(
+                "its primary is down, and this server lacks the writes since a switch to it was interrupted; start the primary \
+                 again, or accept the loss with `shardwise adopt`",
+            );
+        }
         Err(Error::Unavailable(_)) => {
             return refuse(
                 "its primary is down, and this server has none of its data; restore a backup on it, or accept the loss with `shardwise adopt`",
@@ -120,6 +145,10 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         return refuse(&cause);
     }
     Ok(Switch { index, listed: listed.clone(), kind })
+}
+
+fn other_database(server: &Info, shard: &Shard) -> Option<u32> {
+    server.databases().into_iter().find(|&database| database != shard.settings().database)
 }
 
 /// Why the new server could not keep the shard's keys, if it could not. A replica ignores its `maxmemory` until it is promoted.

@@ -1,0 +1,92 @@
+//! Shards under Sentinels.
+
+use crate::site::*;
+use crate::support::*;
+use serde_json::{Value, json};
+use shardwise::native::local::LocalServer;
+
+/// Two shards, of which `a` has a replica and Sentinels.
+struct Watched {
+    old: LocalServer,
+    new: LocalServer,
+    b: LocalServer,
+    sentinels: [LocalServer; 3],
+    file: Value,
+}
+
+impl Watched {
+    fn start() -> Self {
+        let [old, b] = servers();
+        let (new, mut file) = (replica_of(&old), file_of([&old, &b]));
+        let sentinels = sentinels_of(&old);
+        let addresses = sentinels.each_ref().map(LocalServer::address);
+        file["shards"][0] =
+            json!({ "name": "a", "sentinels": addresses, "master_name": "main", "timeout_ms": TIMEOUT_MS });
+        for sentinel in &sentinels {
+            sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000");
+        }
+        Self { old, new, b, sentinels, file }
+    }
+}
+
+#[test]
+fn sentinels_fail_over_with_no_write_lost_and_doctor_finds_what_they_lack() {
+    let Watched { mut old, new, sentinels, file, b: _b } = Watched::start();
+    let (cli, callers) = (Cli::new(&file), Callers::start(&file));
+    cli.run("migrate --yes --failover b").fails().says("edit its address");
+    cli.run("migrate --yes --failover a").succeeds();
+    assert!(!cli.run("doctor").stdout.contains("one server"));
+    old.wait_until_following(&new);
+    callers.noticed_nothing(&file);
+    await_health(&cli);
+
+    old.kill();
+    cli.run("doctor").fails().says(&old.address());
+    cli.run("migrate --yes --failover a").fails().says("replica");
+    fill(&file, "served");
+    sentinels[2].exec("SENTINEL REMOVE main");
+    cli.run("doctor").fails().says("does not monitor");
+}
+
+#[test]
+fn a_running_shard_is_put_under_sentinels_and_the_file_from_before_cannot_undo_that() {
+    let Watched { old, new, b, sentinels: _sentinels, file } = Watched::start();
+    let mut first = file_of([&old, &b]);
+    first["shards"][0]["replicas"] = json!([new.address()]);
+    let (cli, callers) = (Cli::new(&file), Callers::start(&first));
+    assert!(!cli.run("doctor").fails().says("shardwise migrate").stdout.contains("two primaries"));
+    cli.run("migrate --yes").succeeds().says("keeps its primary");
+    cli.run("doctor").succeeds();
+    cli.run("migrate --yes --failover a").succeeds();
+    old.wait_until_following(&new);
+    callers.noticed_nothing(&first);
+    assert!(!Cli::new(&first).run("doctor").fails().says("out of date").stdout.contains("REPLICAOF"));
+    Cli::new(&first).run("migrate --yes").fails().says("out of date");
+}
+
+#[test]
+fn a_failover_loses_no_write_if_its_migrator_dies_once_the_sentinels_have_been_asked() {
+    let Watched { old: _old, new, sentinels, file, b: _b } = Watched::start();
+    let (cli, callers) = (Cli::new(&file), Callers::start(&file));
+    let mut migrate = cli.command("migrate --yes --failover a").spawn().unwrap();
+    let has_begun = || std::fs::read_to_string(sentinels[0].folder().join("log")).unwrap().contains("+try-failover");
+    eventually("the Sentinels begin", has_begun);
+    migrate.kill().and_then(|()| migrate.wait()).unwrap();
+    for sentinel in &sentinels {
+        eventually("the Sentinel names the replica", || sentinel.info("master0").contains(&new.address()));
+    }
+    callers.noticed_nothing(&file);
+}
+
+#[test]
+fn a_failover_is_refused_if_it_would_lose_data() {
+    let Watched { old, new, sentinels: _sentinels, file, b: _b } = Watched::start();
+    let cli = Cli::new(&file);
+    fill(&file, &"v".repeat(30_000));
+    new.exec("CONFIG SET maxmemory 3mb");
+    cli.run("migrate --yes --failover a").fails().says(&new.address()).says("raise its maxmemory");
+    new.exec("CONFIG SET maxmemory 0");
+    format!("{}/1", old.url()).exec("SET another program");
+    cli.run("migrate --yes --failover a").fails().says("also holds database 1");
+    assert_eq!(old.info("role"), "master");
+}
