@@ -17,6 +17,8 @@ pub struct Growth {
 pub struct Run {
     keys_per_second: f64,
     peak_megabytes: f64,
+    /// The CPU time of all servers, for each key moved.
+    server_microseconds: f64,
 }
 
 impl Growth {
@@ -34,7 +36,13 @@ impl Growth {
         Self { cli: Cli::new(&file_of(&servers)), servers, data }
     }
 
+    fn server_seconds(&self) -> f64 {
+        let seconds = |server: &LocalServer| ["used_cpu_user", "used_cpu_sys"].map(|field| server.info(field));
+        self.servers.iter().flat_map(seconds).map(|text| text.parse::<f64>().unwrap()).sum()
+    }
+
     pub fn migrate(&self) -> Run {
+        let server_seconds = self.server_seconds();
         let (started, events) = (Instant::now(), self.cli.path("events"));
         let mut command = self.cli.command("migrate --yes --json");
         let mut migrator = command.stdout(std::fs::File::create(&events).unwrap()).spawn().unwrap();
@@ -47,7 +55,9 @@ impl Growth {
         let events = std::fs::read_to_string(events).unwrap();
         let last: serde_json::Value = serde_json::from_str(events.lines().last().unwrap()).unwrap();
         assert_eq!(last["event"], "done", "{:?}", migrator.wait_with_output());
-        Run { keys_per_second: last["moved"].as_f64().unwrap() / seconds, peak_megabytes }
+        let moved = last["moved"].as_f64().unwrap();
+        let server_microseconds = (self.server_seconds() - server_seconds) * 1e6 / moved;
+        Run { keys_per_second: moved / seconds, peak_megabytes, server_microseconds }
     }
 
     /// Migrates under writes to random ids, and gives their latencies in order. They are due at a steady rate and timed
@@ -108,17 +118,24 @@ pub fn under_load() {
     row("the same run: the slowest write, hold included", "ms").once(milliseconds(100), Some(50.0));
 }
 
-/// The longest that any command of the migration keeps a server busy, by its slow log.
 pub fn big_keys() {
-    let growth = Growth::new(Brand::Redis, Data { keys: 0, ..STRINGS });
-    let (source, leaves) = (&growth.servers[0], |id: &String| shardwise::hash(id).is_multiple_of(2));
-    let fills = [
+    let collections = [
         "for n = 1, 1e6 do redis.call('SADD', KEYS[1], 'member' .. n) end",
         "for n = 1, 1e6 do redis.call('HSET', KEYS[1], n, n) end",
         "for n = 1, 1e6 do redis.call('ZADD', KEYS[1], n, n) end",
         "for n = 1, 1e6 do redis.call('RPUSH', KEYS[1], n) end",
-        "for n = 1, 100 do redis.call('APPEND', KEYS[1], string.rep('x', 1e6)) end",
     ];
+    longest_command("4 keys of 1M elements", &collections);
+    for megabytes in [10, 100] {
+        let fill = format!("for n = 1, {megabytes} do redis.call('APPEND', KEYS[1], string.rep('x', 1e6)) end");
+        longest_command(&format!("a string of {megabytes} MB"), &[&fill]);
+    }
+}
+
+/// The longest that any command of the migration keeps a server busy, by its slow log. Each script fills one key.
+fn longest_command(input: &str, fills: &[&str]) {
+    let growth = Growth::new(Brand::Redis, Data { keys: 0, ..STRINGS });
+    let (source, leaves) = (&growth.servers[0], |id: &String| shardwise::hash(id).is_multiple_of(2));
     // Shard a retires, so all of its keys move.
     let mut file = file_of(&growth.servers);
     file["shards"].as_array_mut().unwrap().remove(0);
@@ -134,13 +151,18 @@ pub fn big_keys() {
     let run = growth.migrate();
     let entries = growth.servers.iter().flat_map(|server| server.run::<Vec<Vec<redis::Value>>>("SLOWLOG GET -1"));
     let longest = entries.map(|entry| redis::from_redis_value_ref::<f64>(&entry[2]).unwrap()).fold(0.0, f64::max);
-    row("4 keys of 1M elements and one of 100 MB: the longest command", "ms").once(longest / 1000.0, Some(20.0));
+    row(&format!("{input}: the longest command"), "ms").once(longest / 1000.0, Some(20.0));
     row("the same run: the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
 }
 
 /// One round, since filling the servers takes far longer than the move.
 pub fn scale() {
-    let run = Growth::new(Brand::Redis, Data { keys: 10_000_000, ..STRINGS }).migrate();
-    row("10M strings of 64 B, Redis", "keys/s").once(run.keys_per_second, None);
-    row("the same run: the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
+    for (name, keys) in [("1M", 1_000_000), ("10M", 10_000_000)] {
+        let data = Data { keys, ..STRINGS };
+        let run = Growth::new(Brand::Redis, data).migrate();
+        row(&format!("{name} strings of 64 B, Redis"), "keys/s").once(run.keys_per_second, None);
+        row("the same run: the servers' CPU for each key moved", "µs").once(run.server_microseconds, None);
+        row("the same run: the migrator's peak memory", "MB").once(run.peak_megabytes, Some(64.0));
+        row("the same keys by atomic slot migration", "keys/s").once(atomic_slots::rate(Brand::Redis, data), None);
+    }
 }
