@@ -46,6 +46,11 @@ impl Shard {
         &self.servers
     }
 
+    #[cfg(feature = "native")]
+    pub(crate) fn has_sentinels(&self) -> bool {
+        matches!(self.servers(), Servers::Sentinel { .. })
+    }
+
     /// How to connect to them.
     pub fn settings(&self) -> &Settings {
         &self.settings

@@ -54,7 +54,7 @@ fn an_empty_server_takes_over_a_shard_with_a_password_and_a_full_one_is_refused(
     edit(&cli, |file| place(file, &new, &[]));
     cli.run("migrate --yes").fails().says("every server in the file is empty").says("replica");
     edit(&cli, |file| place(file, &new, &[&old]));
-    cli.run("migrate --yes").succeeds().says("becomes a replica");
+    cli.run("migrate --yes").succeeds().says("as its replica");
     direct(&old).wait_until_following(&direct(&new));
     assert_eq!(count(&first, "kept"), IDS);
     callers.noticed_nothing(&cli.load("topology.json"));
@@ -289,6 +289,39 @@ fn a_server_that_an_interrupted_switch_has_promoted_never_takes_over_by_itself()
     cli.run("migrate --yes").fails();
     old.restart().unwrap();
     relay.set(|faults| faults.holds = None);
+    // It could as well have come back with less than the promoted server has.
+    cli.run("migrate --yes").fails().says("either may have the later data");
+    new.exec(&format!("REPLICAOF 127.0.0.1 {}", old.port()));
+    new.wait_until_following(&old);
     cli.run("migrate --yes").succeeds();
     assert_eq!((count(&edited, "after"), filled(&new).len()), (IDS, IDS));
+}
+
+#[test]
+fn a_pause_that_an_interrupted_switch_has_left_does_not_stop_a_promotion() {
+    let mut old = server();
+    let (new, mut first) = (replica_of(&old), file_of([&old]));
+    place(&mut first, &old, &[&new]);
+    let cli = Cli::new(&first);
+    fill(&first, "kept");
+    let mut record = old.record();
+    record["handover"] = json!({ "cutting": true, "paused": true });
+    old.try_run::<()>(("SET", shardwise::native::RECORD_KEY, record.to_string())).unwrap();
+    new.wait_until_following(&old);
+    old.kill();
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("migrate --yes").succeeds();
+    assert_eq!(count(&first, "kept"), IDS);
+}
+
+#[test]
+fn callers_follow_a_primary_that_has_become_the_replica_of_its_replica() {
+    let [old, b] = servers();
+    let (new, mut first) = (replica_of(&old), file_of([&old, &b]));
+    place(&mut first, &old, &[&new]);
+    let callers = Callers::start(&first);
+    new.wait_until_following(&old);
+    old.exec("FAILOVER");
+    old.wait_until_following(&new);
+    callers.await_service();
 }

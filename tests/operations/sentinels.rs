@@ -65,6 +65,34 @@ fn a_running_shard_is_put_under_sentinels_and_the_file_from_before_cannot_undo_t
 }
 
 #[test]
+fn callers_with_the_file_from_before_the_sentinels_leave_a_primary_that_those_depose() {
+    let Watched { old, new, b, sentinels, file } = Watched::start();
+    let first = file_of([&old, &b]);
+    let (cli, running) = (Cli::new(&file), Callers::start(&first));
+    Cli::new(&first).run("doctor").succeeds().says("Sentinels watch");
+    cli.run("migrate --yes").succeeds();
+    let counts = || new.run::<Vec<Option<u64>>>("MGET k:c0:n k:c1:n k:c2:n k:c3:n");
+    // Nothing but the Sentinels' word is to move the callers.
+    old.exec("ACL SETUSER default -replicaof -slaveof");
+    sentinels[0].exec("SENTINEL FAILOVER main");
+    eventually("the Sentinel names the replica", || sentinels[0].info("master0").contains(&new.address()));
+    let before = counts();
+    eventually("the callers write to the new primary", || counts() != before);
+    running.stop();
+    fill(&first, "late");
+    assert!(filled(&old).is_empty() && !filled(&new).is_empty());
+}
+
+#[test]
+fn a_shard_is_taken_away_from_its_sentinels_and_the_file_from_before_cannot_undo_that() {
+    let Watched { old, b, file, new: _new, sentinels: _sentinels } = Watched::start();
+    let (cli, callers) = (Cli::new(&file_of([&old, &b])), Callers::start(&file));
+    cli.run("migrate --yes").succeeds().says("SENTINEL REMOVE");
+    Cli::new(&file).run("migrate --yes").fails().says("out of date");
+    callers.noticed_nothing(&file);
+}
+
+#[test]
 fn a_failover_loses_no_write_if_its_migrator_dies_once_the_sentinels_have_been_asked() {
     let Watched { old: _old, new, sentinels, file, b: _b } = Watched::start();
     let (cli, callers) = (Cli::new(&file), Callers::start(&file));
@@ -72,6 +100,8 @@ fn a_failover_loses_no_write_if_its_migrator_dies_once_the_sentinels_have_been_a
     let has_begun = || std::fs::read_to_string(sentinels[0].folder().join("log")).unwrap().contains("+try-failover");
     eventually("the Sentinels begin", has_begun);
     migrate.kill().and_then(|()| migrate.wait()).unwrap();
+    // A script that tries again at once must not end the pause.
+    cli.run("migrate --yes").succeeds();
     for sentinel in &sentinels {
         eventually("the Sentinel names the replica", || sentinel.info("master0").contains(&new.address()));
     }

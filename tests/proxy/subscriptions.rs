@@ -74,6 +74,18 @@ fn no_message_is_lost_or_repeated_when_a_primary_hands_over() {
 }
 
 #[test]
+fn no_message_is_lost_or_repeated_when_a_shard_is_put_under_sentinels() {
+    let site = Site::new("");
+    let (_replica, sentinels) = (replica_of(&site.shards[0]), sentinels_of(&site.shards[0]));
+    let (addresses, mut file) = (sentinels.each_ref().map(|sentinel| sentinel.address()), site.file.clone());
+    site.fill(10);
+    file["shards"][0] = serde_json::json!({ "name": "a", "sentinels": addresses, "master_name": "main" });
+    site.cli.save("topology.json", &file);
+    assert_every_message_is_heard_once(&site, "");
+    assert_eq!(site.shards[0].record()["topology"]["shards"][0]["master_name"], "main");
+}
+
+#[test]
 fn no_message_is_lost_or_repeated_in_a_planned_failover() {
     let (site, others) = Site::with_sentinels();
     others[1..]

@@ -139,7 +139,7 @@ impl Diagnosis {
     }
 
     fn note(&mut self, node: Node<'_>) {
-        let (server, Node { mut report, info, lacks, .. }) = (node.name(), node);
+        let (server, Node { shard, mut report, info, lacks, is_watched, .. }) = (node.name(), node);
         if report.reachable && info.is_none() && report.role != NodeRole::Sentinel {
             self.warnings.push(format!(
                 "the user may not run INFO on {server}, so its role is unchecked and clients read from primaries only"
@@ -156,6 +156,12 @@ impl Diagnosis {
         }
         if report.role == NodeRole::Primary {
             report.phase = self.migration;
+            if is_watched && !shard.has_sentinels() {
+                self.warnings.push(format!(
+                    "Sentinels watch {server}, and clients would not follow their failover; name them in the file and run \
+                     `shardwise migrate`, or run SENTINEL REMOVE on each"
+                ));
+            }
             self.warnings.extend(
                 lacks.into_iter().map(|command| format!("{server} does not allow {command}; {}", way_round(command))),
             );

@@ -56,6 +56,8 @@ pub(crate) struct Node<'a> {
     pub gives_wrong_data: bool,
     /// The commands that tools need and that it does not allow.
     pub lacks: Vec<&'static str>,
+    /// Whether any Sentinel watches it, in the topology or not.
+    pub is_watched: bool,
 }
 
 impl Node<'_> {
@@ -72,7 +74,7 @@ pub(crate) async fn inspect<'a>(network: &Network, shards: &'a [Shard]) -> Vec<N
         let (problem, lag_bytes) = judge_role(&nodes, position);
         let node = &mut nodes[position];
         let is_cut_off = node.info.as_ref().is_some_and(|info| info.text("master_link_status") == "down");
-        let is_listed = matches!(node.shard.servers(), Servers::Fixed { .. });
+        let is_listed = !node.shard.has_sentinels();
         node.gives_wrong_data = problem.is_some() && node.report.role == NodeRole::Replica && is_listed && !is_cut_off;
         node.report.problems.extend(twin.into_iter().chain(problem));
         node.report.lag_bytes = lag_bytes;
@@ -107,7 +109,7 @@ async fn visit<'a>(network: &Network, shard: &'a Shard, role: NodeRole, address:
         phase: None,
         problems: Vec::new(),
     };
-    let mut node = Node { shard, report, info: None, gives_wrong_data: false, lacks: Vec::new() };
+    let mut node = Node { shard, report, info: None, gives_wrong_data: false, lacks: Vec::new(), is_watched: false };
     let look = async {
         let connection = match role {
             NodeRole::Sentinel => network.connect_to_sentinel(shard, &address?).await?,
@@ -118,7 +120,7 @@ async fn visit<'a>(network: &Network, shard: &'a Shard, role: NodeRole, address:
     };
     let outcome = look.await.map_err(Error::before_sending);
     let advice = match (role, &outcome) {
-        (NodeRole::Replica, Err(Error::Unavailable(_))) if has_sentinels(shard) => {
+        (NodeRole::Replica, Err(Error::Unavailable(_))) if shard.has_sentinels() => {
             "; start this replica, or run SENTINEL RESET on each Sentinel to forget it"
         }
         (NodeRole::Replica, Err(Error::Unavailable(_))) => "; start this replica, or take it out of the file",
@@ -126,10 +128,6 @@ async fn visit<'a>(network: &Network, shard: &'a Shard, role: NodeRole, address:
     };
     node.report.problems.extend(outcome.err().map(|error| format!("{error}{advice}")));
     node
-}
-
-fn has_sentinels(shard: &Shard) -> bool {
-    matches!(shard.servers(), Servers::Sentinel { .. })
 }
 
 impl Node<'_> {
@@ -163,6 +161,9 @@ impl Node<'_> {
         let keys = connection.query::<u64>(&redis::cmd("DBSIZE")).await.ok();
         let has_record = !store::read_head(connection).await?.is_empty();
         report.keys = keys.map(|keys| keys.saturating_sub(has_record.into()));
+        let watchers =
+            connection.query::<(String, u32)>(redis::cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello")).await;
+        self.is_watched = watchers.is_ok_and(|(_, count)| count > 0);
         let probes =
             [("CLIENT", &["GETNAME"][..]), ("COMMAND", &["COUNT"]), ("MEMORY", &["USAGE", crate::native::RECORD_KEY])];
         for (name, arguments) in probes {
@@ -204,7 +205,7 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
         (NodeRole::Replica, false) if primaries().any(|(_, primary)| primary.text("run_id") == info.text("run_id")) => {
             "is listed as a replica, but is a primary; `shardwise export` shows the servers in use".to_owned()
         }
-        (NodeRole::Replica, false) if has_sentinels(shard) => {
+        (NodeRole::Replica, false) if shard.has_sentinels() => {
             "follows no primary; its Sentinels mend that within a minute".to_owned()
         }
         (NodeRole::Replica, false) => format!("is listed as a replica, but follows no primary; {REFOLLOW}"),

@@ -10,7 +10,7 @@ use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{Loss, Own, Record};
 use crate::native::guard::store::Found;
-use crate::native::guard::survey::{Survey, glance};
+use crate::native::guard::survey::{Survey, glance, visit};
 use crate::native::guard::verdict::{Primary, Witnessed, is_trusted};
 use crate::native::guard::{self, Listing, reach};
 use crate::native::resp::Protocol;
@@ -175,7 +175,15 @@ impl Engine {
         let shards = Vec::from_iter([lost.clone()].into_iter().chain(others));
         match glance(&self.network, &self.listing(), Some(&view.deployment), &shards).await {
             Ok(Some(newer)) if newer.supersedes(&view.deployment) => _ = self.learn(&mut self.knowledge.lock(), &newer),
-            _ => tokio::time::sleep(SEARCH_INTERVAL).await,
+            _ => {
+                // Only a survey sees that it has handed over to one of its replicas.
+                if !lost.has_sentinels()
+                    && visit(&self.network, lost).await.seen.is_ok_and(|seen| seen.info.is_replica())
+                {
+                    _ = self.survey().await;
+                }
+                tokio::time::sleep(SEARCH_INTERVAL).await
+            }
         }
     }
 
@@ -194,7 +202,9 @@ impl Engine {
         let shards = reach::shards(&deployment, &knowledge.listing)?;
         let mut old: HashMap<_, _> = knowledge.shards.drain(..).map(|nodes| (nodes.name.clone(), nodes)).collect();
         for shard in shards {
-            let kept = old.get(shard.name()).filter(|nodes| nodes.adapt(&shard)).cloned();
+            let term = |deployment: &Deployment| deployment.member(shard.name()).map(|member| member.term);
+            let is_same_server = knowledge.deployment.as_ref().and_then(term) == term(&deployment);
+            let kept = old.get(shard.name()).filter(|nodes| nodes.adapt(&shard, is_same_server)).cloned();
             if let Some(replaced) = old.remove(shard.name()).filter(|_| kept.is_none()) {
                 // Its last word may be that commands must wait, and then none would ever open a link to its successor.
                 knowledge.sightings.remove(shard.name());
@@ -321,7 +331,7 @@ impl Engine {
     /// The other place that the file gives for a shard, if any.
     pub(super) fn elsewhere(&self, name: &str) -> Option<Shard> {
         let knowledge = self.knowledge.lock();
-        reach::elsewhere(knowledge.deployment.as_ref()?.member(name)?, &knowledge.listing)
+        reach::fallback(knowledge.deployment.as_ref()?.member(name)?, &knowledge.listing)
     }
 
     pub(super) fn listeners_have_reached(&self, epoch: u32) -> bool {

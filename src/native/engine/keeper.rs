@@ -15,7 +15,7 @@ use crate::native::net::housekeeping_timeout;
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
-use crate::topology::{Address, Servers};
+use crate::topology::Address;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -116,7 +116,8 @@ impl<'a> Keeper<'a> {
                         first => Self::or_stand_in(first, listed.await).await?,
                     },
                     first = &mut listed => match first {
-                        Ok(keeper) if keeper.is_trusted() && !keeper.link.run.is_empty() && keeper.is_recorded() => keeper,
+                        // Only the Sentinels know that they have deposed a server.
+                        Ok(keeper) if keeper.is_proven() && (keeper.link.shard.has_sentinels() || !shard.has_sentinels()) => keeper,
                         first => Self::or_stand_in(recorded.await, first).await?,
                     },
                 }
@@ -167,13 +168,27 @@ impl<'a> Keeper<'a> {
         self.found.record.as_ref().is_some_and(|record| self.engine.trusts(record, &self.link.run, &self.nodes.name))
     }
 
-    fn is_recorded(&self) -> bool {
-        self.found.record.as_ref().is_some_and(|record| record.version_1.is_none())
+    /// Whether its record shows beyond doubt that it is the recorded primary.
+    fn is_proven(&self) -> bool {
+        let is_recorded = self.found.record.as_ref().is_some_and(|record| record.version_1.is_none());
+        is_recorded && !self.link.run.is_empty() && self.is_trusted()
     }
 
     /// Ends with the reason why the link may no longer serve.
     async fn serve(&mut self) -> Error {
         let (engine, link) = (self.engine, self.link.clone());
+        let nodes = self.nodes;
+        // A shard can be put under Sentinels while its link stays open.
+        let failover = async {
+            loop {
+                let version = engine.version();
+                let shard = if link.shard.has_sentinels() { link.shard.clone() } else { nodes.shard.read().clone() };
+                if shard.has_sentinels() {
+                    return engine.network.failover(&shard, &link.address).await;
+                }
+                engine.changed_since(version).await;
+            }
+        };
         let checks = async {
             loop {
                 self.rest().await;
@@ -190,7 +205,7 @@ impl<'a> Keeper<'a> {
         tokio::select! {
             error = checks => error,
             error = link.connection.closed() => error,
-            promoted = engine.network.failover(&link.shard, &link.address) => deposed_by(&promoted),
+            promoted = failover => deposed_by(&promoted),
         }
     }
 
@@ -349,7 +364,7 @@ pub(super) async fn keep_replicas(engine: Arc<Engine>, nodes: Arc<ShardNodes>, p
     replicas.lister.set(NodeState::Down(Error::Unavailable(String::new())));
     engine.announce_change();
     loop {
-        let has_sentinels = matches!(nodes.shard.read().servers(), Servers::Sentinel { .. });
+        let has_sentinels = nodes.shard.read().has_sentinels();
         sleep(if has_sentinels { REPLICA_LIST_INTERVAL } else { CHECK_INTERVAL }).await;
         list().await;
     }

@@ -101,11 +101,12 @@ impl ShardNodes {
     }
 
     /// Takes another description of the shard, if its links can stay as they are.
-    pub fn adapt(&self, new: &Shard) -> bool {
+    pub fn adapt(&self, new: &Shard, is_same_server: bool) -> bool {
         let mut old = self.shard.write();
         let has_same_primary = match (old.servers(), new.servers()) {
             (Servers::Fixed { primary, .. }, Servers::Fixed { primary: other, .. }) => primary == other,
-            (servers, others) => servers == others,
+            (servers @ Servers::Sentinel { .. }, others @ Servers::Sentinel { .. }) => servers == others,
+            _ => is_same_server,
         };
         let can_stay = has_same_primary && old.settings() == new.settings();
         if can_stay {

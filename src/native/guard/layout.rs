@@ -56,7 +56,7 @@ pub(crate) struct Member {
     /// How often it has been given another primary. A server whose record has a lower term is no longer the shard.
     #[serde(skip_serializing_if = "is_default")]
     pub term: u32,
-    /// Its earlier primaries.
+    /// Its earlier primaries and Sentinels.
     #[serde(skip_serializing_if = "is_default")]
     pub former: Vec<String>,
     /// How many times ids have been cut over to it. A server whose record has fewer lacks some of its ids.
@@ -222,8 +222,8 @@ impl Member {
 
     /// Files that name its earlier address are out of date afterwards.
     pub fn readdress(&mut self, place: Place) {
-        self.former.extend(std::mem::replace(&mut self.place, place).primary);
-        self.former.retain(|former| Some(former) != self.place.primary.as_ref());
+        self.former.extend(std::mem::replace(&mut self.place, place).entrances().cloned());
+        self.former.retain(|former| self.place.entrances().all(|present| present != former));
         self.former.drain(..self.former.len().saturating_sub(FORMER_PRIMARIES));
     }
 }
@@ -240,6 +240,11 @@ impl Place {
                 Self { sentinels: texts(sentinels), master_name: Some(master_name.clone()), ..place }
             }
         }
+    }
+
+    /// The addresses by which its primary is found.
+    pub fn entrances(&self) -> impl Iterator<Item = &String> {
+        self.primary.iter().chain(&self.sentinels)
     }
 
     /// Whether both lead to one primary and database, whatever their replicas.

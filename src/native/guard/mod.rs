@@ -132,8 +132,8 @@ pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
 /// Whether the servers have been changed since this file was written.
 pub(crate) fn is_out_of_date(layout: &Layout, listing: &Listing) -> bool {
     let names_former = |member: &layout::Member| {
-        let listed = reach::elsewhere(member, listing).and_then(|shard| layout::Place::of(&shard).primary);
-        listed.is_some_and(|listed| member.former.iter().any(|former| layout::is_same_server(former, &listed)))
+        let is_former = |listed: &String| member.former.iter().any(|former| layout::is_same_server(former, listed));
+        reach::elsewhere(member, listing).is_some_and(|listed| layout::Place::of(&listed).entrances().any(is_former))
     };
     let epoch = listing.file().epoch.unwrap_or(0);
     epoch < layout.edited || epoch < layout.epoch && layout.shards.iter().any(names_former)

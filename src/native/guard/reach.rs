@@ -32,6 +32,12 @@ pub(crate) fn elsewhere(member: &Member, listing: &Listing) -> Option<Shard> {
     listing.listed().shard(&member.name).filter(|listed| !member.place.is_same(&Place::of(listed))).cloned()
 }
 
+/// The same, if a client may turn to it. Sentinels know better than a file from before they were recorded.
+pub(crate) fn fallback(member: &Member, listing: &Listing) -> Option<Shard> {
+    let is_former = |listed: &Shard| Place::of(listed).entrances().any(|address| member.former.contains(address));
+    elsewhere(member, listing).filter(|listed| member.place.primary.is_some() || !is_former(listed))
+}
+
 /// How a file would write a shard, with the settings that this file has for it.
 fn entry(member: &Member, listing: &Listing) -> ShardEntry {
     let (place, listed) = (&member.place, listing.listed().shard(&member.name));

@@ -16,6 +16,9 @@ pub const RECORD_KEY: &str = "shardwise:placement";
 /// While this key lives on a shard, a cut-over to it may yet be decided.
 pub(crate) const LEASE_KEY: &str = "shardwise:placement:lease";
 
+/// A migrator that dies or pauses holds ids for this long at most, unless it has asked Sentinels to fail over.
+pub(crate) const LEASE: Duration = Duration::from_millis(600);
+
 /// How long a pause goes on at a new primary at most, while the subscribers come over.
 pub(crate) const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 

@@ -115,7 +115,7 @@ fn stand_in<'a>(
     if found.is_unrecorded() || claim(at_record).is_some() {
         return None;
     }
-    let listed = reach::elsewhere(member, listing).and_then(|listed| survey.at(&listed));
+    let listed = reach::fallback(member, listing).and_then(|listed| survey.at(&listed));
     if let Some((visit, (seen, record))) = listed.and_then(|visit| Some((visit, claim(visit)?))) {
         let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
         let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));

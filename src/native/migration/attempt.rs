@@ -59,8 +59,7 @@ impl<'a> Attempt<'a> {
             let address = network.primary_address(&shard).await?;
             // Where no key moves, a replica that is down, such as a primary that has just been replaced, is no obstacle.
             let needs_replicas = layout.migration.is_some() || layout.rules != site.deployment.rules;
-            let is_fixed = matches!(shard.servers(), crate::topology::Servers::Fixed { .. });
-            let shard = if is_fixed && !needs_replicas { shard.on(address.clone()) } else { shard };
+            let shard = if !shard.has_sentinels() && !needs_replicas { shard.on(address.clone()) } else { shard };
             let server = Server::open(network, shard, address, token, &run.id, may_displace).await?;
             // Only now that nobody else can write it is the record final.
             let (found, info) = (store::read(&server.reader).await?, server.reader.info("default").await?);

@@ -9,13 +9,11 @@ use super::{Options, problems};
 use crate::native::admin::callers::{self, Callers};
 use crate::native::guard::layout::random_id;
 use crate::native::guard::names::Answer;
-use crate::native::guard::record::LEASE_KEY;
+use crate::native::guard::record::{LEASE, LEASE_KEY};
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
 
-/// A migrator that dies or pauses holds ids for this long at most.
-const LEASE: Duration = Duration::from_millis(600);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A client looks at a record twice a second at worst, and lets a blocked command end its slice of one second.

@@ -10,6 +10,7 @@ use crate::Shard;
 use crate::native::admin::callers::Callers;
 use crate::native::admin::site::Site;
 use crate::native::guard::record::{LEASE_KEY, Own, SUBSCRIBER_WAIT};
+use crate::native::guard::store;
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
@@ -54,7 +55,7 @@ impl<'a> Pause<'a> {
     }
 
     pub async fn has_lapsed(&self) -> bool {
-        !self.old.reader.query(&redis::Cmd::exists(LEASE_KEY)).await.unwrap_or(false)
+        !matches!(store::read_lease(&self.old.reader).await, Ok(Some(true)))
     }
 
     /// Lets the commands run on the new primary once the subscribers are there, so that they miss no message.

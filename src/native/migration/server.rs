@@ -4,7 +4,7 @@ use super::fence::{FENCE_KEY, Fenced, transaction};
 use super::room::Memory;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::record::{LEASE_KEY, Own, RECORD_KEY, Record};
+use crate::native::guard::record::{LEASE, LEASE_KEY, Own, RECORD_KEY, Record};
 use crate::native::guard::store;
 use crate::native::net::{Connection, Network, try_concurrently};
 use crate::native::resp::write::Commands;
@@ -55,6 +55,12 @@ impl Server {
         let token = &format!("{token}:{process}");
         if holder.is_some_and(|holder| !holder.starts_with(run) && holder.ends_with(process) && !may_displace) {
             return Err(Error::Refused("another `shardwise migrate` has taken over, and goes on from here".to_owned()));
+        }
+        if reader.query::<i64>(&redis::Cmd::pttl(LEASE_KEY)).await? > LEASE.as_millis() as i64 {
+            let name = shard.name();
+            return Err(Error::Unavailable(format!(
+                "the Sentinels of shard {name} are failing over, which ends within 15 s"
+            )));
         }
         reader.query::<()>(&redis::Cmd::set(FENCE_KEY, token)).await?;
         reader.query::<()>(&redis::Cmd::del(LEASE_KEY)).await?;

@@ -49,7 +49,7 @@ impl std::fmt::Display for Switch {
             }
             Kind::Planned { .. } => write!(
                 f,
-                "The empty server {new} becomes a replica of shard {name}, and then its primary, with no write lost."
+                "The server {new} copies shard {name} as its replica, and then becomes its primary, with no write lost."
             ),
             Kind::Promotion { lack } => {
                 write!(f, "The primary of shard {name} is down, so its replica {new} is promoted. {lack}")
@@ -63,6 +63,9 @@ impl std::fmt::Display for Switch {
         match self.kind {
             Kind::Planned { is_following: true } | Kind::Promotion { .. } => f.write_str(
                 " If its command line has --replicaof, remove that before its next start, or it would lose all later writes.",
+            ),
+            Kind::SameServer if new.primary.is_some() => f.write_str(
+                " If Sentinels watch it, run SENTINEL REMOVE on each afterwards, or they would promote replicas that clients do not follow.",
             ),
             _ => Ok(()),
         }
@@ -86,7 +89,9 @@ impl Switch {
             }
             Kind::Promotion { .. } => {
                 follow(&new, &self.listed, None).await?;
-                site.announce(&self.succeeded(site), |_| ()).await?;
+                let deployment = self.succeeded(site);
+                tell_promoted(&new, &deployment).await?;
+                site.announce(&deployment, |_| ()).await?;
                 save(site, &new).await?;
             }
             Kind::Planned { is_following } => {
@@ -163,8 +168,11 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
     let promote = async {
         pause.guarantee(SENTINEL_WAIT + SENTINEL_WAIT / 2).await?;
         replicate(&old.reader, &old.replicas, Duration::from_secs(1)).await?;
-        network.fail_over(&old.shard).await?;
-        Ok(network.failover(&old.shard, &old.address).await)
+        let may_be_under_way = |error: &Error| matches!(error, Error::OutcomeUnknown(_)) || error.is_reply("INPROG");
+        match network.fail_over(&old.shard).await {
+            Err(error) if !may_be_under_way(&error) => Err(error),
+            _ => Ok(network.failover(&old.shard, &old.address).await),
+        }
     };
     let slow = |_| {
         Err(Error::Unavailable(format!("the Sentinels of shard {} have not promoted a replica in time", old.name())))
@@ -187,6 +195,15 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
         )));
     }
     Ok(())
+}
+
+/// Its record stays that of the old process, so that the next look checks whether it has fallen behind a migration.
+async fn tell_promoted(new: &Connection, deployment: &Deployment) -> Result<()> {
+    let found = store::read(new).await?;
+    let Some(Record { mut own, .. }) = found.record else { return Ok(()) };
+    resume(&mut own);
+    // If this fails, a client has just recorded the same.
+    store::replace(new, &found.head, &Record::new(own, deployment.clone())).await.map(drop)
 }
 
 /// Has the replicas that may take over hold all of the data, on disk too, and send the same keyspace events.

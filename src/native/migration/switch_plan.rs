@@ -5,12 +5,13 @@ use super::room::Memory;
 use super::switch::{Kind, Switch};
 use super::{Options, compatibility, problems};
 use crate::Shard;
+use crate::native::admin::doctor::describe_loss;
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::Place;
 use crate::native::guard::survey::{Seen, Survey};
 use crate::native::net::Info;
 use crate::native::{Error, Result};
-use crate::topology::{Address, Servers};
+use crate::topology::Address;
 
 pub(super) async fn plan_all(
     site: &Site<'_>,
@@ -23,10 +24,7 @@ pub(super) async fn plan_all(
         planned.push(plan(site, survey, listed, options).await);
     }
     if let Some(name) = &options.failover {
-        let index = site
-            .deployment
-            .position(name)
-            .filter(|&index| matches!(site.shard(index).servers(), Servers::Sentinel { .. }));
+        let index = site.deployment.position(name).filter(|&index| site.shard(index).has_sentinels());
         let cause = format!(
             "the servers know no shard {name:?} with Sentinels; to change any other primary, edit its address in the file"
         );
@@ -87,7 +85,9 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         }
         Ok(old) => {
             require_holdable(site, index, options).await?;
-            if let Some(other) = other_database(&old.seen.info, listed) {
+            if let Some(loss) = site.loss(index) {
+                return refuse(&describe_loss(name, loss));
+            } else if let Some(other) = other_database(&old.seen.info, listed) {
                 return refuse(&format!(
                     "its server also holds database {other}, which would become read-only; give the shard a new name, and its keys are moved"
                 ));
@@ -101,7 +101,19 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
                         "it follows another primary, or has not finished copying this one; wait until `shardwise doctor` shows it as a replica in step",
                     );
                 }
-                false if new.info.databases().is_empty() || was_interrupted => Kind::Planned { is_following: false },
+                false if new.info.databases().is_empty() => Kind::Planned { is_following: false },
+                // A primary that has run ever since has all that this server has, and more.
+                false if was_interrupted && record.is_some_and(|record| record.own.run == old.seen.run()) => {
+                    Kind::Planned { is_following: false }
+                }
+                false if was_interrupted => {
+                    let (ours, theirs) = (new.keys.unwrap_or(0), old.seen.keys.unwrap_or(0));
+                    return refuse(&format!(
+                        "an earlier switch to it was interrupted, and the primary has restarted since, so either may have the \
+                         later data; to keep its {ours} keys run `shardwise adopt`, and to keep the primary's {theirs} run \
+                         REPLICAOF on it first"
+                    ));
+                }
                 false if record.is_some_and(|record| record.own.term < old.record.own.term) => {
                     return refuse(
                         "it has been retired, and its data is old; run REPLICAOF on it with the primary's address first",

@@ -83,12 +83,12 @@ impl Network {
 
     /// Has a shard's Sentinels promote one of its replicas.
     pub async fn fail_over(&self, shard: &Shard) -> Result<()> {
-        self.sentinels_of(shard).ask(&self.dialer, shard, "FAILOVER").await
+        self.sentinels_of(shard).fail_over(&self.dialer, shard).await
     }
 
     /// Ends when the shard's Sentinels name another primary, and never for a shard without any.
     pub async fn failover(&self, shard: &Shard, from: &Address) -> Address {
-        if matches!(shard.servers(), Servers::Fixed { .. }) {
+        if !shard.has_sentinels() {
             return std::future::pending().await;
         }
         loop {

@@ -31,7 +31,18 @@ impl Sentinels {
         Ok(replicas.iter().filter_map(replica).collect())
     }
 
-    pub async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
+    /// Only one Sentinel is asked, since one that does not answer may have begun.
+    pub async fn fail_over(&self, dialer: &Dialer, shard: &Shard) -> Result<()> {
+        self.primary(dialer, shard).await?;
+        match (&self.0.lock().await.1, shard.servers()) {
+            (Some(connection), Servers::Sentinel { master_name, .. }) => {
+                connection.query(redis::cmd("SENTINEL").arg("FAILOVER").arg(master_name)).await
+            }
+            _ => Err(Error::Unavailable(format!("no Sentinel of shard {} answers", shard.name()))),
+        }
+    }
+
+    async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
         let Servers::Sentinel { sentinels, master_name } = shard.servers() else {
             return Err(Error::Refused(format!("shard {} has no Sentinels", shard.name())));
         };
