@@ -8,7 +8,7 @@ const { open, siteUrl } = await startPlayground();
 const shardsNamed = (names) => ({ shards: names.map((name, index) => pair(name, 7001 + 2 * index)) });
 
 test("markup in names and ids stays text, and no exported cell is a formula", async (t) => {
-  const { page, region, write, writeIds, shows, csv } = await open(t);
+  const { page, region, write, writeIds, settled, csv } = await open(t);
   const markup = '<b class="markup">bold</b>';
   const formulas = ["=1+1", "+1", "-1", "@SUM(1)", " =1"];
   const names = [markup, "__proto__", 'a;=1,"b"', ...formulas];
@@ -21,7 +21,7 @@ test("markup in names and ids stays text, and no exported cell is a formula", as
 
   await page.getByLabel("Id", { exact: true }).fill(markup);
   await writeIds(`u1\nu2\n ${markup}`);
-  await shows("Distribution", "bold</b>");
+  await settled();
   for (const summary of await page.locator("summary").all()) await summary.click();
   await region("Distribution").getByRole("cell", { name: markup }).waitFor();
   assert.equal(await page.locator("b, .markup").count(), 0);
@@ -111,7 +111,7 @@ test("a double click removes one shard, not also the one that takes its place", 
 });
 
 test("it follows the system's theme, and fits a phone even with many long names", async (t) => {
-  const { page, button, write } = await open(t, siteUrl, {
+  const { page, button, write, settled } = await open(t, siteUrl, {
     colorScheme: "dark",
     viewport: { width: 340, height: 700 },
   });
@@ -120,6 +120,7 @@ test("it follows the system's theme, and fits a phone even with many long names"
   await button("Light theme").click();
   assert.equal(await scheme(), "light");
   await write({ shards: Array.from({ length: 40 }, (_, n) => pair("long".repeat(60) + n, 7001 + 2 * n)) });
+  await settled();
   for (const summary of await page.locator("summary").all()) await summary.click();
   assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 340);
 });

@@ -2,16 +2,17 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { startPlayground } from "./playground.mjs";
-import { MOVING_TOPOLOGY, SENTINEL, SLOTS, THREE, TWO, WITH_SECRETS } from "./support.mjs";
+import { MOVING_TOPOLOGY, SENTINEL, SLOTS, THREE, TWO, until, WITH_SECRETS } from "./support.mjs";
 
 const { open } = await startPlayground();
-const marked = async (page) => (await page.locator(".cm-lintRange-error").allTextContents()).join("");
+const marks = (page, text) =>
+  until(`${text} is marked`, async () => (await page.locator(".cm-lintRange-error").allTextContents()).join("") === text);
 
 test("problems are marked in place, and the buttons keep a topology valid", async (t) => {
   const { page, region, button, write, shows, counts } = await open(t);
   await write('{"shards": [\n{"name": "😀😀", "primary": "127.0.0.1:99999"}]}');
   await shows("Topology", /last valid topology.*Line 2/);
-  assert.equal(await marked(page), '"127.0.0.1:99999"');
+  await marks(page, '"127.0.0.1:99999"');
   assert.ok(await button("Add shard", region("Topology")).isDisabled());
   await write(`{"shards": [${"[".repeat(50_000)}${"]".repeat(50_000)}]}`);
   await shows("Topology", "a list is not allowed here");
@@ -38,11 +39,11 @@ test("an unknown field is marked on its name, in both editors", async (t) => {
   const { page, write, writeShards, shows } = await open(t);
   await writeShards({ shards: [{ ...TWO.shards[0], wieght: 2 }] });
   await shows("Growth", 'did you mean "weight"');
-  assert.equal(await marked(page), '"wieght"');
+  await marks(page, '"wieght"');
   await page.getByRole("button", { name: "Reset" }).click();
   await write({ ...TWO, defaults: { timout_ms: 50 } });
   await shows("Topology", 'did you mean "timeout_ms"');
-  assert.equal(await marked(page), '"timout_ms"');
+  await marks(page, '"timout_ms"');
 });
 
 test("a topology loads wherever it is dropped, chosen or pasted, and is never read as ids", async (t) => {
