@@ -261,6 +261,26 @@ fn a_lost_shard_is_revived_from_spare_servers_while_the_others_keep_their_newer_
 }
 
 #[test]
+fn pinned_keys_are_revived_on_the_shard_that_has_inherited_them_and_on_no_other() {
+    let [a, b, mut c, mut spare_a, mut spare_b] = servers();
+    let mut first = file_of([&a, &b, &c]);
+    first["pinned"] = serde_json::json!(["board:*"]);
+    let cli = Cli::new(&first);
+    for shard in ["a", "b"] {
+        cli.run(&format!("exec {} SET board:{shard} 1", id_on(&first, shard))).succeeds();
+    }
+    restore(&mut spare_a, &back_up(&a));
+    restore(&mut spare_b, &back_up(&b));
+    edit(&cli, |file| _ = file["shards"].as_array_mut().unwrap().remove(1));
+    cli.run("migrate --yes --pinned-to c").succeeds();
+    for old_b in [&spare_b, &b] {
+        restart_empty(&mut c);
+        cli.run(&format!("repair --yes --revive c --from {} --from {}", spare_a.address(), old_b.address())).succeeds();
+        assert_eq!((a.keys(), c.keys()), (vec!["board:a".to_owned()], vec!["board:b".to_owned()]));
+    }
+}
+
+#[test]
 fn a_client_that_knows_more_overrules_an_old_file_that_was_first_to_mark_the_empty_servers() {
     let mut shards = servers::<3>();
     let first = file_of(&shards[..2]);

@@ -2,6 +2,7 @@
 
 use super::site::Site;
 use crate::native::guard::deployment::{Deployment, Unit};
+use crate::native::guard::record::Record;
 use crate::native::guard::store;
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
@@ -13,6 +14,8 @@ pub(super) struct Donor {
     pub server: Connection,
     /// Who owned what in its data, and its own position there, unless it had retired by then.
     had: Option<(Deployment, usize)>,
+    /// The shard that keeps its pinned keys today.
+    heir: Option<usize>,
 }
 
 impl Donor {
@@ -30,9 +33,9 @@ impl Donor {
         let (record, info) = (store::read(&server).await?.record, store::read_info(&server, "default").await?);
         let is_live = |shard| {
             site.primary(shard).is_ok_and(|it| {
-                it.seen.address.is_same_server(&address) || info.follows(&it.seen.info) || {
-                    !it.seen.run().is_empty() && it.seen.run() == info.text("run_id")
-                }
+                it.seen.address.is_same_server(&address)
+                    || info.follows(&it.seen.info)
+                    || info.is_same_process(&it.seen.info)
             })
         };
         let refuse = |cause: &str| {
@@ -47,12 +50,30 @@ impl Donor {
             return refuse("is a server of the deployment itself");
         }
         let had = record.deployment.position(record.shard()).map(|position| (record.holdings(), position));
-        Ok(Self { address: address.to_string(), server, had })
+        Ok(Self { address: address.to_string(), server, had, heir: heir(&record, &site.deployment) })
     }
 
-    /// The shard that now owns a key, if it belongs to an id that this server served.
+    /// The shard that now owns a key, if this server served it.
     pub fn home_of(&self, key: &[u8], deployment: &Deployment) -> Option<usize> {
-        let unit = deployment.unit_of(key, 0).filter(|unit| matches!(unit, Unit::Id(_)))?;
-        self.had.as_ref().is_none_or(|(had, position)| had.owner(unit) == *position).then(|| deployment.owner(unit))
+        match deployment.unit_of(key, 0)? {
+            Unit::Pinned(_) => self.heir,
+            id => {
+                self.had.as_ref().is_none_or(|(had, position)| had.owner(id) == *position).then(|| deployment.owner(id))
+            }
+        }
+    }
+}
+
+/// Pinned keys follow their origin shard's heirs. Those of a later shard have a known place only while that shard stays.
+fn heir(record: &Record, today: &Deployment) -> Option<usize> {
+    let (then, name) = (&record.deployment, record.shard());
+    let position = then.position(name);
+    let was_kept = |&(pair, origin): &(usize, &String)| match position {
+        Some(position) => then.pinned_of_pair(pair) == Some(Unit::Pinned(position)),
+        None => origin == name,
+    };
+    match then.origin.names().iter().enumerate().find(was_kept) {
+        Some((_, origin)) => today.position(today.heirs.get(origin).unwrap_or(origin)),
+        None => position.and(today.position(name)),
     }
 }

@@ -36,6 +36,15 @@ impl Info {
         counts.find_map(|count| count.strip_prefix("expires=")?.parse().ok()).unwrap_or_default()
     }
 
+    /// The id of the server's process, from the section `server`. Empty if the user may not ask.
+    pub fn run(&self) -> &str {
+        self.text("run_id")
+    }
+
+    pub fn is_same_process(&self, other: &Self) -> bool {
+        !self.run().is_empty() && self.run() == other.run()
+    }
+
     pub fn is_replica(&self) -> bool {
         self.text("role") == "slave"
     }
