@@ -31,7 +31,7 @@ pub enum Error {
     #[error("{0}")]
     Config(String),
     /// Redis answered with an error, or with a reply of another type than was asked for.
-    #[error(transparent)]
+    #[error("{0}")]
     Redis(RedisError),
 }
 

@@ -75,7 +75,8 @@ fn another_programs_keys_on_a_joining_server_are_never_deleted() {
     fill(&first, "kept");
     let cli = Cli::new(&first);
     abandon_growth(&cli, &a, &c);
-    cli.run("migrate --cancel --yes").succeeds();
+    cli.run("migrate --cancel --yes").succeeds().says("Cancelled");
+    cli.run("migrate --cancel --yes").succeeds().says("No migration is under way");
     c.exec("SET invoice:1 theirs");
     cli.run("migrate --yes").fails().says("invoice:").says("another program's");
     assert_eq!(c.keys(), ["invoice:1"]);

@@ -93,8 +93,13 @@ impl Args {
         let listing = context.load_listing()?;
         let migration = Migration::new(listing.clone(), self.options())?;
         if self.cancel {
+            let was_at_rest = migration.live_file().await.is_ok_and(|live| live.previous.is_none());
             migration.cancel().await?;
-            let text = "Cancelled. The data follows the placement from before, so undo the edit in the file, or migrate again.";
+            let text = if was_at_rest {
+                "No migration is under way. To undo one that has finished, make the opposite edit and migrate."
+            } else {
+                "Cancelled. The data follows the placement from before, so undo the edit in the file, or migrate again."
+            };
             return finish(context, &json!({ "event": "cancelled" }), text);
         }
         let is_moving_file = listing.file().previous.is_some();
