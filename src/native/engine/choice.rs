@@ -1,9 +1,9 @@
 //! Chooses the link to a shard's primary or to one of its replicas, and has it opened on first use.
 
-use super::keeper;
 use super::link::Link;
 use super::nodes::{Node, NodeState, ShardNodes};
 use super::stall::Stall;
+use super::{keeper, replica_keeper};
 use crate::native::Error;
 use crate::native::guard::deployment::Deployment;
 use crate::native::resp::Protocol;
@@ -36,7 +36,7 @@ impl ShardNodes {
         deployment: &Deployment,
     ) -> Result<Option<Arc<Link>>, Stall> {
         let replicas = &self.replicas[protocol as usize];
-        replicas.lister.start(|| Some(keeper::keep_replicas(self.engine.upgrade()?, self.clone(), protocol)));
+        replicas.lister.start(|| Some(replica_keeper::keep_replicas(self.engine.upgrade()?, self.clone(), protocol)));
         // It is through the primary that a client takes part in a cut-over.
         let allows_stale = match self.primary(protocol) {
             Ok(_) => false,
@@ -61,7 +61,13 @@ impl ShardNodes {
     pub fn replica_node(self: &Arc<Self>, address: &Address, protocol: Protocol) -> Arc<Node> {
         let node = Arc::<Node>::default();
         node.start(|| {
-            Some(keeper::keep_replica(self.engine.upgrade()?, self.clone(), node.clone(), address.clone(), protocol))
+            Some(replica_keeper::keep_replica(
+                self.engine.upgrade()?,
+                self.clone(),
+                node.clone(),
+                address.clone(),
+                protocol,
+            ))
         });
         node
     }

@@ -1,7 +1,7 @@
-//! The tasks that keep links open, read the record on them, and answer a cut-over.
+//! The task that keeps a link to a primary open, reads the record on it, and answers a cut-over.
 
 use super::link::Link;
-use super::nodes::{Node, NodeState, ShardNodes};
+use super::nodes::{NodeState, ShardNodes};
 use super::stall::Stall;
 use super::ticket::ticket;
 use super::view::View;
@@ -11,13 +11,11 @@ use crate::native::guard::CHECK_INTERVAL;
 use crate::native::guard::names::Answer;
 use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT};
 use crate::native::guard::store::{self, Found};
-use crate::native::net::housekeeping_timeout;
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
 use crate::topology::Address;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -29,9 +27,6 @@ const CUTTING_LIFE: Duration = Duration::from_secs(4);
 /// For so long after a primary is lost its commands wait for it, which hides a restart. After that they fail at once.
 const RETURN_WAIT: Duration = Duration::from_secs(1);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
-/// For so long the first reads wait for a replica.
-const FIRST_REPLICA_WAIT: Duration = Duration::from_millis(250);
-const REPLICA_LIST_INTERVAL: Duration = Duration::from_secs(1);
 /// How long commands that are in flight on a deposed primary get to end.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -262,9 +257,8 @@ impl<'a> Keeper<'a> {
                 continue;
             }
             // A migrator that has died may have left the long lease of a failover on the new primary.
-            let has_switched = |record: &Record| record.own.handover.paused && !record.own.handover.cutting;
-            let is_over =
-                self.found.record.as_ref().is_some_and(has_switched) && self.changed_at.elapsed() > SUBSCRIBER_WAIT;
+            let is_over = self.found.record.as_ref().is_some_and(|record| record.own.handover.has_switched())
+                && self.changed_at.elapsed() > SUBSCRIBER_WAIT;
             let is_leased = is_leased.map(|is_leased| is_leased && !is_over);
             match engine.take_in(&self.nodes.name, &link.run, &mut self.found, asked, is_leased) {
                 Ok(()) => break,
@@ -333,98 +327,4 @@ async fn require_primary(link: &Link) -> Result<()> {
 
 fn deposed_by(promoted: &Address) -> Error {
     Error::Unavailable(format!("the Sentinels have promoted {promoted}"))
-}
-
-pub(super) async fn keep_replicas(engine: Arc<Engine>, nodes: Arc<ShardNodes>, protocol: Protocol) {
-    let replicas = &nodes.replicas[protocol as usize];
-    let list = async || {
-        let shard = nodes.shard.read().clone();
-        let Ok(addresses) = engine.network.replica_addresses(&shard).await else { return };
-        let mut listed = replicas.nodes.write();
-        listed.extract_if(.., |(address, _)| !addresses.contains(address)).for_each(|(_, node)| node.retire());
-        for address in addresses {
-            if !listed.iter().any(|(known, _)| *known == address) {
-                listed.push((address.clone(), nodes.replica_node(&address, protocol)));
-            }
-        }
-    };
-    let first_links = async {
-        list().await;
-        loop {
-            let version = engine.version();
-            if !replicas.nodes.read().iter().any(|(_, node)| matches!(node.state(), NodeState::Opening)) {
-                return;
-            }
-            engine.changed_since(version).await;
-        }
-    };
-    let wait =
-        nodes.timeout().map_or(FIRST_REPLICA_WAIT, |timeout| (timeout / 8).max(FIRST_REPLICA_WAIT).min(timeout / 2));
-    _ = tokio::time::timeout(wait, first_links).await;
-    replicas.lister.set(NodeState::Down(Error::Unavailable(String::new())));
-    engine.announce_change();
-    loop {
-        let has_sentinels = nodes.shard.read().has_sentinels();
-        sleep(if has_sentinels { REPLICA_LIST_INTERVAL } else { CHECK_INTERVAL }).await;
-        list().await;
-    }
-}
-
-pub(super) async fn keep_replica(
-    engine: Arc<Engine>,
-    nodes: Arc<ShardNodes>,
-    node: Arc<Node>,
-    address: Address,
-    protocol: Protocol,
-) {
-    loop {
-        let shard = nodes.shard.read().clone();
-        let serve = async {
-            let link = Arc::new(engine.connect(&shard, address.clone(), protocol).await?);
-            let outcome = async {
-                check_replica(&engine, &link).await?;
-                node.set(NodeState::Open(link.clone()));
-                engine.announce_change();
-                loop {
-                    tokio::select! {
-                        () = sleep(CHECK_INTERVAL) => {}
-                        error = link.connection.closed() => return Err(error),
-                    }
-                    let silent = |_| Err(Error::Unavailable("it does not answer".to_owned()));
-                    let check = tokio::time::timeout(housekeeping_timeout(&shard), check_replica(&engine, &link));
-                    check.await.unwrap_or_else(silent)?;
-                }
-            };
-            outcome.await.inspect_err(|error: &Error| link.close(&error.to_string()))
-        };
-        let Err(cause): Result<std::convert::Infallible> = serve.await;
-        if !engine.options.is_quiet && !matches!(node.state(), NodeState::Down(_)) {
-            tracing::warn!(shard = &*nodes.name, replica = %address, %cause, "not reading from a replica");
-        }
-        node.set(NodeState::Down(cause));
-        engine.announce_change();
-        sleep(CHECK_INTERVAL / 2).await;
-    }
-}
-
-/// The record reaches a replica with the data, so it also shows one that is empty or follows another shard.
-async fn check_replica(engine: &Arc<Engine>, link: &Link) -> Result<()> {
-    let unfit = |cause: &str| Error::Unavailable(format!("the replica of {} {cause}", link.connection.server));
-    let replication = link.connection.info("replication").await?;
-    let is_cut_off = replication.text("master_link_status") != "up";
-    if !replication.is_replica() || is_cut_off && !link.shard.settings().stale_reads {
-        return Err(unfit("is not following a primary"));
-    }
-    link.is_cut_off.store(is_cut_off, Relaxed);
-    let head = store::read_head(&link.connection).await?;
-    if head.is_empty() || head != *link.head.lock() {
-        let Found { record, head } = store::read(&link.connection).await?;
-        let record = record.ok_or_else(|| unfit("has no placement record"))?;
-        if !engine.take_in_from_replica(link.shard.name(), &record) {
-            return Err(unfit("follows another primary"));
-        }
-        link.epoch.store(record.epoch(), Relaxed);
-        *link.head.lock() = head;
-    }
-    Ok(())
 }

@@ -66,7 +66,7 @@ impl Link {
             client: client.to_owned(),
             number,
             scripts: Loaded::default(),
-            run: info.text("run_id").to_owned(),
+            run: info.run().to_owned(),
             #[cfg(feature = "proxy")]
             version: info.text("redis_version").to_owned(),
             head: Mutex::default(),
@@ -98,9 +98,9 @@ impl Link {
     pub async fn open_dedicated(&self, network: &Network, protocol: Protocol) -> Result<Arc<Connection>> {
         let connection = Arc::new(network.connect(&self.shard, &self.address, &self.name(None), protocol).await?);
         // A cut-over may have ended this link a moment ago, unnoticed, and this connection is too young to have been ended.
-        let (head, run) =
+        let (head, info) =
             futures_util::try_join!(store::read_head(&connection), store::read_info(&connection, "server"))?;
-        if run.text("run_id") != self.run {
+        if info.run() != self.run {
             self.connection.finish();
         } else if head != *self.head.lock() {
             self.check().await;

@@ -19,6 +19,7 @@ mod link;
 mod listener;
 mod meters;
 mod nodes;
+mod replica_keeper;
 mod scan;
 mod scripts;
 mod session;

@@ -214,6 +214,15 @@ impl Member {
         Self { name: shard.name().to_owned(), place: Place::of(shard), weight, ..Self::default() }
     }
 
+    pub fn was_at(&self, address: &str) -> bool {
+        self.former.iter().any(|former| is_same_server(former, address))
+    }
+
+    /// Whether a file gives it a primary or a Sentinel that it has left.
+    pub fn has_left(&self, listed: &Shard) -> bool {
+        Place::of(listed).entrances().any(|address| self.was_at(address))
+    }
+
     /// Gives it another primary, which puts the old one out of use for good.
     pub fn succeed(&mut self, place: Place) {
         self.readdress(place);
@@ -223,7 +232,7 @@ impl Member {
     /// Files that name its earlier address are out of date afterwards.
     pub fn readdress(&mut self, place: Place) {
         self.former.extend(std::mem::replace(&mut self.place, place).entrances().cloned());
-        self.former.retain(|former| self.place.entrances().all(|present| present != former));
+        self.former.retain(|former| self.place.entrances().all(|present| !is_same_server(present, former)));
         self.former.drain(..self.former.len().saturating_sub(FORMER_PRIMARIES));
     }
 }

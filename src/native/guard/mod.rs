@@ -84,7 +84,7 @@ async fn mend(network: &Network, Finding { shard, primary }: &mut Finding) -> bo
 /// Writes a record on a server that is still as it was seen, and says whether it was.
 pub(crate) async fn write(network: &Network, shard: &Shard, seen: &Seen, record: &Record) -> Result<bool> {
     let connection = network.connect_admin(shard, &seen.address).await?;
-    let is_same_process = store::read_info(&connection, "server").await?.text("run_id") == seen.run();
+    let is_same_process = store::read_info(&connection, "server").await?.run() == seen.run();
     Ok(is_same_process && store::replace(&connection, &seen.found.head, record).await?)
 }
 
@@ -131,10 +131,7 @@ pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
 
 /// Whether the servers have been changed since this file was written.
 pub(crate) fn is_out_of_date(layout: &Layout, listing: &Listing) -> bool {
-    let names_former = |member: &layout::Member| {
-        let is_former = |listed: &String| member.former.iter().any(|former| layout::is_same_server(former, listed));
-        reach::elsewhere(member, listing).is_some_and(|listed| layout::Place::of(&listed).entrances().any(is_former))
-    };
+    let names_former = |member| reach::elsewhere(member, listing).is_some_and(|listed| member.has_left(&listed));
     let epoch = listing.file().epoch.unwrap_or(0);
     epoch < layout.edited || epoch < layout.epoch && layout.shards.iter().any(names_former)
 }

@@ -34,8 +34,7 @@ pub(crate) fn elsewhere(member: &Member, listing: &Listing) -> Option<Shard> {
 
 /// The same, if a client may turn to it. Sentinels know better than a file from before they were recorded.
 pub(crate) fn fallback(member: &Member, listing: &Listing) -> Option<Shard> {
-    let is_former = |listed: &Shard| Place::of(listed).entrances().any(|address| member.former.contains(address));
-    elsewhere(member, listing).filter(|listed| member.place.primary.is_some() || !is_former(listed))
+    elsewhere(member, listing).filter(|listed| member.place.primary.is_some() || !member.has_left(listed))
 }
 
 /// How a file would write a shard, with the settings that this file has for it.

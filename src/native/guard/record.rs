@@ -19,6 +19,9 @@ pub(crate) const LEASE_KEY: &str = "shardwise:placement:lease";
 /// A migrator that dies or pauses holds ids for this long at most, unless it has asked Sentinels to fail over.
 pub(crate) const LEASE: Duration = Duration::from_millis(600);
 
+/// How long it holds a shard at most once it has asked them.
+pub(crate) const FAILOVER_LEASE: Duration = Duration::from_secs(15);
+
 /// How long a pause goes on at a new primary at most, while the subscribers come over.
 pub(crate) const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 
@@ -108,6 +111,16 @@ pub(crate) enum Loss {
 }
 
 impl Handover {
+    /// Whether the shard's commands wait for a change of primary that has not been decided.
+    pub fn is_switching(&self) -> bool {
+        self.paused && self.cutting
+    }
+
+    /// Whether they still wait after the change, for the subscribers.
+    pub fn has_switched(&self) -> bool {
+        self.paused && !self.cutting
+    }
+
     pub fn is_about(&self, layout: &Layout) -> bool {
         layout.migration.as_ref().is_some_and(|migration| migration.id == self.migration)
     }

@@ -41,16 +41,16 @@ pub(crate) struct Seen {
 
 impl Seen {
     pub fn run(&self) -> &str {
-        self.info.text("run_id")
+        self.info.run()
     }
 
     pub fn is_same_process(&self, other: &Self) -> bool {
-        !self.run().is_empty() && self.run() == other.run()
+        self.info.is_same_process(&other.info)
     }
 
     /// Whether a switch has made it a primary, and may have stopped before its decision. The old one has then gone on.
     pub fn is_half_promoted(&self) -> bool {
-        let is_paused_elsewhere = |own: &Own| own.handover.paused && own.handover.cutting && own.run != self.run();
+        let is_paused_elsewhere = |own: &Own| own.handover.is_switching() && own.run != self.run();
         !self.info.is_replica() && self.found.record.as_ref().is_some_and(|record| is_paused_elsewhere(&record.own))
     }
 }

@@ -1,7 +1,7 @@
 //! Which server is each shard's primary, and what its record should say. This does no I/O.
 
 use super::deployment::Deployment;
-use super::layout::{Layout, Member, Place, deployment_id, is_same_server};
+use super::layout::{Layout, Member, Place, deployment_id};
 use super::record::{Handover, Loss, Own, Record};
 use super::survey::{Seen, Survey, Visit};
 use super::version_1::Version1;
@@ -251,7 +251,7 @@ impl Judge<'_> {
     fn deposed(&self, visit: &Visit) -> Option<Finding> {
         let (seen, record) = visit.claim(visit.record()?.shard())?;
         let member = self.deployment.member(record.shard())?;
-        let is_former = member.former.iter().any(|former| is_same_server(former, &seen.address.to_string()));
+        let is_former = member.was_at(&seen.address.to_string());
         let is_behind = record.deployment.member(record.shard()).is_some_and(|known| known.term < member.term);
         let is_deposed = is_former && is_behind && record.deployment.is_same_deployment(self.deployment);
         (is_deposed && !member.place.is_same(&Place::of(&visit.shard))).then(|| {
