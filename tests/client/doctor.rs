@@ -26,6 +26,33 @@ fn healthy_servers_are_described_and_left_untouched() {
 }
 
 #[test]
+fn replicas_that_could_not_keep_the_data_get_a_warning() {
+    let primary = server();
+    let replica = replica_of(&primary);
+    let mut file = file_of([&primary]);
+    file["shards"][0]["replicas"] = json!([replica.address()]);
+    let cli = Cli::new(&file);
+    cli.run("exec user1 SETRANGE x 9000000 1").succeeds();
+    replica.exec("CONFIG SET maxmemory 5mb");
+    cli.run("doctor").succeeds().says("saves nothing").says("if it took over");
+    replica.exec("CONFIG SET maxmemory 0");
+    primary.try_run::<()>(&["CONFIG", "SET", "save", "3600 1"]).unwrap();
+    assert_eq!(cli.run("doctor --json").succeeds().json()["warnings"], json!([]));
+}
+
+#[test]
+fn a_primary_that_follows_a_dead_server_is_told_how_to_lead_again() {
+    let [primary, mut dead] = servers();
+    let cli = Cli::new(&file_of([&primary]));
+    cli.run("exec user1 SET x 1").succeeds();
+    dead.kill();
+    primary.exec(&format!("REPLICAOF 127.0.0.1 {}", dead.port()));
+    cli.run("doctor").fails().says("REPLICAOF NO ONE");
+    primary.exec("REPLICAOF NO ONE");
+    cli.run("exec user1 GET x").succeeds().says("1");
+}
+
+#[test]
 fn each_kind_of_problem_is_found() {
     let [a, b, alone, mut dead] = servers();
     let follows_b = replica_of(&b);

@@ -56,9 +56,7 @@ impl Adoption {
         for shard in reach::shards(&adopted, &listing)? {
             let seen = survey.at(&shard).expect("every adopted shard is listed or recorded").seen.clone()?;
             let is_twin = |(other, known, _): &&(Shard, Seen, Own)| {
-                !seen.run().is_empty()
-                    && known.run() == seen.run()
-                    && other.settings().database == shard.settings().database
+                known.is_same_process(&seen) && other.settings().database == shard.settings().database
             };
             if let Some((twin, ..)) = primaries.iter().find(is_twin) {
                 return Err(Error::Refused(format!(
@@ -88,7 +86,7 @@ impl Adoption {
         let live = live.filter(|_| !is_copy);
         let is_superseded = |visit: &&Visit| {
             let is_kept = |(shard, seen, _): &(Shard, Seen, Own)| {
-                let is_same_run = visit.seen.as_ref().is_ok_and(|old| !old.run().is_empty() && old.run() == seen.run());
+                let is_same_run = visit.seen.as_ref().is_ok_and(|old| old.is_same_process(seen));
                 Place::of(shard).is_same(&visit.place)
                     || is_same_run && shard.settings().database == visit.place.database
             };

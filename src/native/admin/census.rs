@@ -2,7 +2,7 @@
 
 use super::Progress;
 use super::heaviest::{Heaviest, HeavyId};
-use super::scan::{Scan, count_keys, sizes};
+use super::scan::{SMALL_KEY_BYTES, Scan, count_keys, sizes};
 use super::shapes::{KeyShape, Shapes};
 use crate::keys::{KeyOwner, KeyRules};
 use crate::native::Result;
@@ -15,7 +15,6 @@ use serde::Serialize;
 
 const BIGGEST_KEYS: usize = 10;
 const EXAMPLES_PER_RULE: usize = 3;
-const NOTABLE_DUMP_BYTES: u64 = 256 * 1024;
 
 /// The result of scanning every primary.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -166,7 +165,7 @@ pub(crate) async fn take(
                 sizes(primary, measured.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>().into_iter()).await?;
             for ((key, target), size) in measured.iter().zip(&sizes) {
                 if let Some(target) = *target
-                    && size.bytes() >= NOTABLE_DUMP_BYTES
+                    && size.bytes() > SMALL_KEY_BYTES
                     && goes_whole(primary, key).await?
                 {
                     let dump_bytes = &mut tally.lock().census.shards[target].dump_bytes;

@@ -59,9 +59,11 @@ pub async fn diagnose(topology: impl Into<Listing>) -> Diagnosis {
     // A shard that has retired may have been shut down.
     let others = Vec::from_iter(listing.listed().shards().iter().filter(|listed| !is_visited(listed)).cloned());
     shards.extend(others);
-    for node in inspect(&network, &shards).await {
-        diagnosis.note(node);
+    let nodes = inspect(&network, &shards).await;
+    if !listing.listed().is_disposable() {
+        diagnosis.warnings.extend(nodes.chunk_by(|one, next| std::ptr::eq(one.shard, next.shard)).flat_map(risks));
     }
+    nodes.into_iter().for_each(|node| diagnosis.note(node));
     diagnosis
 }
 
@@ -169,6 +171,23 @@ impl Diagnosis {
         report.problems.iter().for_each(|problem| self.add_problem(problem.clone()));
         self.nodes.push(report);
     }
+}
+
+/// How a shard's replicas could fail to keep its data. Its primary is the first of these servers.
+fn risks(servers: &[Node<'_>]) -> Vec<String> {
+    let (primary, mut risks) = (&servers[0], Vec::new());
+    let replicas = || servers.iter().filter(|node| node.report.role == NodeRole::Replica);
+    if primary.saves_nothing && replicas().next().is_some() {
+        risks.push(format!(
+            "{} saves nothing, so after a restart its replicas would copy an empty server; set \"save\" or \"appendonly\" on it",
+            primary.name()
+        ));
+    }
+    risks.extend(replicas().filter_map(|replica| {
+        let cause = replica.memory()?.overflow(primary.memory()?)?;
+        Some(format!("{} would evict or refuse keys if it took over: {cause}", replica.name()))
+    }));
+    risks
 }
 
 fn describe_outage(member: &Member) -> String {

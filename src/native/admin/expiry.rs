@@ -1,6 +1,7 @@
 //! When keys expire, as a moment on their server's clock.
 
 use crate::native::Result;
+use crate::native::guard::layout::now_ms;
 use crate::native::net::{Connection, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader};
@@ -59,7 +60,13 @@ pub(crate) fn read<'a, I: Iterator<Item = &'a [u8]>>(
     })
 }
 
+/// The least and the most that a server's clock can be ahead of ours.
+pub(crate) async fn clock_lead_ms(server: &Connection) -> Result<(i64, i64)> {
+    let (before, clock, after) = (now_ms(), time_ms(server.query(&redis::cmd("TIME")).await?), now_ms());
+    Ok((clock as i64 - after as i64, clock as i64 - before as i64))
+}
+
 /// The reply to `TIME`, in milliseconds.
-pub(crate) fn time_ms((seconds, microseconds): (u64, u64)) -> u64 {
+fn time_ms((seconds, microseconds): (u64, u64)) -> u64 {
     seconds * 1000 + microseconds / 1000
 }

@@ -1,5 +1,7 @@
 //! Visits every primary, replica and Sentinel, and holds each against the job that it is given.
 
+use super::persistence::Persistence;
+use super::room::Memory;
 use crate::Shard;
 use crate::native::guard::store;
 use crate::native::net::{Connection, Info, Network, concurrently};
@@ -58,11 +60,16 @@ pub(crate) struct Node<'a> {
     pub lacks: Vec<&'static str>,
     /// Whether any Sentinel watches it, in the topology or not.
     pub is_watched: bool,
+    pub saves_nothing: bool,
 }
 
 impl Node<'_> {
     pub fn name(&self) -> String {
         format!("{} (shard {})", self.report.address, self.report.shard)
+    }
+
+    pub fn memory(&self) -> Option<Memory> {
+        self.info.as_ref().map(|info| Memory::from_info(info, info, self.shard.settings().database))
     }
 }
 
@@ -109,7 +116,15 @@ async fn visit<'a>(network: &Network, shard: &'a Shard, role: NodeRole, address:
         phase: None,
         problems: Vec::new(),
     };
-    let mut node = Node { shard, report, info: None, gives_wrong_data: false, lacks: Vec::new(), is_watched: false };
+    let mut node = Node {
+        shard,
+        report,
+        info: None,
+        gives_wrong_data: false,
+        lacks: Vec::new(),
+        is_watched: false,
+        saves_nothing: false,
+    };
     let look = async {
         let connection = match role {
             NodeRole::Sentinel => network.connect_to_sentinel(shard, &address?).await?,
@@ -164,6 +179,7 @@ impl Node<'_> {
         let watchers =
             connection.query::<(String, u32)>(redis::cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello")).await;
         self.is_watched = watchers.is_ok_and(|(_, count)| count > 0);
+        self.saves_nothing = matches!(Persistence::of(connection).await, Ok(Persistence::None));
         let probes =
             [("CLIENT", &["GETNAME"][..]), ("COMMAND", &["COUNT"]), ("MEMORY", &["USAGE", crate::native::RECORD_KEY])];
         for (name, arguments) in probes {
@@ -178,12 +194,12 @@ impl Node<'_> {
 /// Servers are told apart by the ids that they report, since one server can have many addresses.
 fn find_twin(nodes: &[Node<'_>], position: usize) -> Option<String> {
     let node = Some(&nodes[position]).filter(|node| node.report.role != NodeRole::Sentinel)?;
-    let run = node.info.as_ref().map(|info| info.text("run_id")).filter(|run| !run.is_empty())?;
+    let info = node.info.as_ref()?;
     let twin = nodes[..position].iter().find(|other| {
         let has_same_data =
             other.shard.settings().database == node.shard.settings().database || other.report.role != node.report.role;
         let is_same_listing = other.report.address == node.report.address && other.report.shard == node.report.shard;
-        has_same_data && !is_same_listing && other.info.as_ref().is_some_and(|info| info.text("run_id") == run)
+        has_same_data && !is_same_listing && other.info.as_ref().is_some_and(|theirs| theirs.is_same_process(info))
     });
     twin.map(|twin| format!("{} and {} are one server; correct an address in the file", node.name(), twin.name()))
 }
@@ -199,10 +215,14 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
             .filter_map(|other| Some((other, other.info.as_ref()?)))
     };
     let problem = match (report.role, info.is_replica()) {
+        (NodeRole::Primary, true) if info.text("master_link_status") == "down" && !shard.has_sentinels() => format!(
+            "is listed as a primary, but is a replica of {follows}, which it does not reach; if a restart has undone its \
+             promotion, run REPLICAOF NO ONE on it, and remove --replicaof from its command line"
+        ),
         (NodeRole::Primary, true) => {
             format!("is listed as a primary, but is a replica of {follows}; `shardwise export` shows the one in use")
         }
-        (NodeRole::Replica, false) if primaries().any(|(_, primary)| primary.text("run_id") == info.text("run_id")) => {
+        (NodeRole::Replica, false) if primaries().any(|(_, primary)| primary.is_same_process(info)) => {
             "is listed as a replica, but is a primary; `shardwise export` shows the servers in use".to_owned()
         }
         (NodeRole::Replica, false) if shard.has_sentinels() => {

@@ -11,6 +11,9 @@ use futures_util::future::BoxFuture;
 /// A page holds the server for well under a millisecond.
 pub(crate) const KEYS_PER_PAGE: usize = 1000;
 
+/// A key up to this size is dumped and restored without holding a server up.
+pub(crate) const SMALL_KEY_BYTES: u64 = 256 * 1024;
+
 /// Up to so many elements are measured, and not guessed from a few. A collection with more is large in any case.
 const SAMPLES: &[u8] = b"1024";
 

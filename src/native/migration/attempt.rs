@@ -63,7 +63,7 @@ impl<'a> Attempt<'a> {
             let server = Server::open(network, shard, address, token, &run.id, may_displace).await?;
             // Only now that nobody else can write it is the record final.
             let (found, info) = (store::read(&server.reader).await?, server.reader.info("default").await?);
-            let (name, process) = (server.name(), info.text("run_id"));
+            let (name, process) = (server.name(), info.run());
             let own = match (known, found.record) {
                 _ if info.is_replica() => None,
                 (None, _) => Some(Own { shard: name.to_owned(), ..Own::default() }),

@@ -3,12 +3,12 @@
 use super::durability::syncs_every_write;
 use super::intent::Intent;
 use super::problems::{clash, has_retired, loss_problem, misplaced_problem, other_callers, unmatched_problem};
-use super::room::Memory;
 use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch_plan};
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
 use crate::native::admin::doctor::phase;
 use crate::native::admin::inspection::inspect;
+use crate::native::admin::room::Memory;
 use crate::native::admin::scan::{Scan, exist};
 use crate::native::admin::shapes::{KeyShape, Shapes};
 use crate::native::admin::site::Site;

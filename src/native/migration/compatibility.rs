@@ -1,9 +1,8 @@
 //! Whether each target can take over its sources' keys, and giving it what else they have.
 
 use super::attempt::Attempt;
-use super::durability::Persistence;
-use crate::native::admin::expiry::time_ms;
-use crate::native::guard::layout::now_ms;
+use crate::native::admin::expiry::clock_lead_ms;
+use crate::native::admin::persistence::Persistence;
 use crate::native::guard::slots::Slots;
 use crate::native::net::{Connection, convert, try_concurrently};
 use crate::native::{Error, RECORD_KEY, Result};
@@ -61,11 +60,9 @@ pub(super) async fn problems(flows: &[(usize, usize)], primaries: &[Connection])
 }
 
 async fn read_traits(server: &Connection) -> Result<Traits> {
-    let (before, clock, after) =
-        (now_ms() as i64, time_ms(server.query(&redis::cmd("TIME")).await?) as i64, now_ms() as i64);
     Ok(Traits {
         version: server.info("server").await?.version(),
-        clock_lead_ms: (clock - after, clock - before),
+        clock_lead_ms: clock_lead_ms(server).await?,
         persistence: Persistence::of(server).await?,
         payload: server.query(redis::cmd("DUMP").arg(RECORD_KEY)).await?,
     })

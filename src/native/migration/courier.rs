@@ -4,6 +4,7 @@ use super::fading::Fading;
 use super::fence::transaction;
 use super::server::Server;
 use crate::native::admin::expiry::Expiry;
+use crate::native::admin::scan::SMALL_KEY_BYTES;
 use crate::native::guard::deployment::Passage;
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
 use crate::native::net::{Connection, parse};
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 /// One transaction holds about this much memory, which keeps either server busy for a millisecond or two.
-pub(super) const SHIPMENT_BYTES: u64 = 256 * 1024;
+pub(super) const SHIPMENT_BYTES: u64 = SMALL_KEY_BYTES;
 
 /// The first byte of a dump, for strings, lists, sets, sorted sets and hashes in all their encodings. Any other type is a
 /// stream or a module's, and may change without the tracker's knowing.

@@ -1,5 +1,6 @@
 //! Waits until what a primary holds would outlast its failover or its crash.
 
+use crate::native::admin::persistence::Persistence;
 use crate::native::net::{Connection, Info, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
@@ -8,27 +9,6 @@ use tokio::time::sleep;
 /// Under `appendfsync everysec` a write is on disk within two seconds.
 const AOF_WAIT: Duration = Duration::from_millis(2100);
 const SAVE_INTERVAL: Duration = Duration::from_millis(10);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Persistence {
-    None,
-    Snapshots,
-    AppendOnly,
-    /// It has no append-only file, and does not show whether it takes snapshots.
-    Hidden,
-}
-
-impl Persistence {
-    pub async fn of(server: &Connection) -> Result<Self> {
-        if server.info("persistence").await?.number("aof_enabled") == 1 {
-            return Ok(Self::AppendOnly);
-        }
-        Ok(server
-            .setting("save")
-            .await?
-            .map_or(Self::Hidden, |points| if points.is_empty() { Self::None } else { Self::Snapshots }))
-    }
-}
 
 pub(super) async fn syncs_every_write(server: &Connection) -> Result<bool> {
     Ok(Persistence::of(server).await? == Persistence::AppendOnly
@@ -116,10 +96,12 @@ async fn append(server: &Connection, wrote_last: bool) -> Result<()> {
         sleep(SAVE_INTERVAL).await;
     }
     require_saved(server, "aof_last_bgrewrite_status").await?;
-    if syncs_every_write(server).await? && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no") {
+    let fsync = server.setting("appendfsync").await?;
+    if fsync.as_deref() == Some("always") && server.setting("no-appendfsync-on-rewrite").await?.as_deref() == Some("no")
+    {
         return require_saved(server, "aof_last_write_status").await;
     }
-    let syncs = wrote_last && server.setting("appendfsync").await?.as_deref() != Some("no");
+    let syncs = wrote_last && fsync.as_deref() != Some("no");
     let wait = redis::cmd("WAITAOF").arg(1).arg(0).arg(AOF_WAIT.as_millis() as u64).take();
     match if syncs { server.query::<(u32, u32)>(&wait).await.ok() } else { None } {
         Some((0, _)) => return Err(Error::Unavailable(format!("{} is slow to save its data", server.server))),

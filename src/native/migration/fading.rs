@@ -5,7 +5,7 @@
 
 use super::compatibility::events;
 use crate::native::Result;
-use crate::native::admin::expiry::time_ms;
+use crate::native::admin::expiry::clock_lead_ms;
 use crate::native::admin::scan::{KEYS_PER_PAGE, exist};
 use crate::native::guard::layout::now_ms;
 use crate::native::net::Connection;
@@ -15,6 +15,8 @@ use std::collections::BTreeSet;
 
 /// Within this time every subscriber is on the target too.
 const SOON_MS: u64 = 3000;
+/// An expiry is read rounded up, and a clock rounded down.
+const ROUNDING_MS: u64 = 2;
 const CLOCK_ERROR_MS: u64 = 100;
 
 pub(super) struct Fading {
@@ -29,8 +31,8 @@ impl Fading {
         if events(source).await?.is_empty() {
             return Ok(None);
         }
-        let (before, clock) = (now_ms(), time_ms(source.query(&redis::cmd("TIME")).await?));
-        Ok(Some(Self { clock_lead_ms: clock as i64 - before as i64, keys: Mutex::default() }))
+        let (_, clock_lead_ms) = clock_lead_ms(source).await?;
+        Ok(Some(Self { clock_lead_ms, keys: Mutex::default() }))
     }
 
     fn clock(&self) -> u64 {
@@ -45,7 +47,7 @@ impl Fading {
 
     /// Has the source announce those whose time has come.
     pub async fn announce(&self, source: &Connection) -> Result<()> {
-        let due = Vec::from_iter(self.keys.lock().extract_if(..(self.clock() + 2, Bytes::new()), |_| true));
+        let due = Vec::from_iter(self.keys.lock().extract_if(..(self.clock() + ROUNDING_MS, Bytes::new()), |_| true));
         for page in due.chunks(KEYS_PER_PAGE) {
             let keys = Vec::from_iter(page.iter().map(|(_, key)| key.clone()));
             let answers = page.iter().zip(exist(source, &keys).await?);

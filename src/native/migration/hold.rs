@@ -39,7 +39,7 @@ impl<'a> Lease<'a> {
         let renewals = async {
             loop {
                 tokio::time::sleep(RENEWAL_INTERVAL).await;
-                renew(&self.server.reader).await?;
+                renew(&self.server.reader, LEASE).await?;
             }
         };
         tokio::select! {
@@ -55,9 +55,9 @@ impl<'a> Lease<'a> {
     }
 }
 
-/// Gives the lease on a server its whole time again, unless it has lapsed.
-pub(super) async fn renew(server: &Connection) -> Result<()> {
-    server.query(&redis::Cmd::pexpire(LEASE_KEY, LEASE.as_millis() as i64)).await
+/// Gives the lease on a server this time from now, and says whether it was still alive.
+pub(super) async fn renew(server: &Connection, time: Duration) -> Result<bool> {
+    server.query(&redis::Cmd::pexpire(LEASE_KEY, time.as_millis() as i64)).await
 }
 
 /// Waits for every client to have seen a revision of the record that holds nothing yet.

@@ -21,7 +21,6 @@ mod pause;
 mod pieces;
 mod problems;
 mod progress;
-mod room;
 mod server;
 mod spool;
 mod stages;

@@ -3,12 +3,12 @@
 use super::attempt::Attempt;
 use super::courier::{Courier, Parcel, Remark, Shipment};
 use super::fading::Fading;
-use super::room::Memory;
 use super::server::Server;
 use super::spool::Spool;
 use super::tracker::Tracker;
 use super::{BIG_KEY_BYTES, Event, problems};
 use crate::native::admin::census::Standing;
+use crate::native::admin::room::Memory;
 use crate::native::admin::scan::{KEYS_PER_PAGE, Scan, exist};
 use crate::native::admin::shapes::Shapes;
 use crate::native::guard::deployment::{Deployment, Passage, Unit};

@@ -9,7 +9,7 @@ use super::server::Server;
 use crate::Shard;
 use crate::native::admin::callers::Callers;
 use crate::native::admin::site::Site;
-use crate::native::guard::record::{LEASE_KEY, Own, SUBSCRIBER_WAIT};
+use crate::native::guard::record::{FAILOVER_LEASE, LEASE, LEASE_KEY, Own, SUBSCRIBER_WAIT};
 use crate::native::guard::store;
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
@@ -48,9 +48,9 @@ impl<'a> Pause<'a> {
         unreachable!("the last try disconnects those that have not answered")
     }
 
-    /// Makes it last this long even if the migrator dies, for a step that cannot be called back.
-    pub async fn guarantee(&self, time: Duration) -> Result<()> {
-        let is_alive: bool = self.old.reader.query(&redis::Cmd::pexpire(LEASE_KEY, time.as_millis() as i64)).await?;
+    /// Makes it outlast a failover even if the migrator dies, since that cannot be called back.
+    pub async fn guarantee(&self) -> Result<()> {
+        let is_alive = renew(&self.old.reader, FAILOVER_LEASE).await?;
         is_alive.then_some(()).ok_or_else(|| Error::Unavailable("the hold has lapsed".to_owned()))
     }
 
@@ -62,7 +62,7 @@ impl<'a> Pause<'a> {
     pub async fn end_on(self, new: &Connection) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < SUBSCRIBER_WAIT && count_subscribers(new, &self.old.shard).await < self.subscribers {
-            renew(new).await?;
+            renew(new, LEASE).await?;
             sleep(SUBSCRIBER_INTERVAL).await;
         }
         new.query(&redis::Cmd::del(LEASE_KEY)).await

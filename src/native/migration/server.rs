@@ -1,10 +1,10 @@
 //! One shard's servers during one attempt. The connections are never made again, so while they work nothing has restarted.
 
 use super::fence::{FENCE_KEY, Fenced, transaction};
-use super::room::Memory;
 use crate::Shard;
+use crate::native::admin::room::Memory;
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::record::{LEASE, LEASE_KEY, Own, RECORD_KEY, Record};
+use crate::native::guard::record::{FAILOVER_LEASE, LEASE, LEASE_KEY, Own, RECORD_KEY, Record};
 use crate::native::guard::store;
 use crate::native::net::{Connection, Network, try_concurrently};
 use crate::native::resp::write::Commands;
@@ -51,15 +51,15 @@ impl Server {
         let holder: Option<String> = reader.query(&redis::Cmd::get(FENCE_KEY)).await?;
         // A token that has come with a snapshot is from a migrator of long ago.
         let info = reader.info("default").await?;
-        let (process, evicted_at_start) = (info.text("run_id"), info.number("evicted_keys"));
+        let (process, evicted_at_start) = (info.run(), info.number("evicted_keys"));
         let token = &format!("{token}:{process}");
         if holder.is_some_and(|holder| !holder.starts_with(run) && holder.ends_with(process) && !may_displace) {
             return Err(Error::Refused("another `shardwise migrate` has taken over, and goes on from here".to_owned()));
         }
         if reader.query::<i64>(&redis::Cmd::pttl(LEASE_KEY)).await? > LEASE.as_millis() as i64 {
-            let name = shard.name();
+            let (name, seconds) = (shard.name(), FAILOVER_LEASE.as_secs());
             return Err(Error::Unavailable(format!(
-                "the Sentinels of shard {name} are failing over, which ends within 15 s"
+                "the Sentinels of shard {name} are failing over, which ends within {seconds} s"
             )));
         }
         reader.query::<()>(&redis::Cmd::set(FENCE_KEY, token)).await?;

@@ -16,7 +16,7 @@ use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
 
-/// How long the Sentinels get to promote a replica.
+/// How long the Sentinels get to promote a replica. The lease of a failover lasts longer.
 const SENTINEL_WAIT: Duration = Duration::from_secs(10);
 /// By default a primary waits five seconds for more replicas before it begins to send its data.
 const COPY_START_WAIT: Duration = Duration::from_secs(20);
@@ -150,7 +150,7 @@ impl Switch {
                 "the hold lapsed before the switch; run `shardwise migrate` again".to_owned(),
             )));
         }
-        let run = new.info("server").await?.text("run_id").to_owned();
+        let run = new.info("server").await?.run().to_owned();
         let mut own = Own { run, term: deployment.shards[self.index].term, ..old.own() };
         own.handover.paused = true;
         new.query::<()>(&redis::Cmd::set(crate::native::RECORD_KEY, Record::new(own, deployment.clone()).encode()))
@@ -166,7 +166,7 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
     prepare_successors(site, old, &old.replicas, options).await?;
     let (network, pause) = (site.network, Pause::begin(site, old, options).await?);
     let promote = async {
-        pause.guarantee(SENTINEL_WAIT + SENTINEL_WAIT / 2).await?;
+        pause.guarantee().await?;
         replicate(&old.reader, &old.replicas, Duration::from_secs(1)).await?;
         let may_be_under_way = |error: &Error| matches!(error, Error::OutcomeUnknown(_)) || error.is_reply("INPROG");
         match network.fail_over(&old.shard).await {

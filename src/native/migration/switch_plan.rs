@@ -1,11 +1,11 @@
 //! Which way a shard can be given another primary, or why it cannot.
 
 use super::intent::Intent;
-use super::room::Memory;
 use super::switch::{Kind, Switch};
 use super::{Options, compatibility, problems};
 use crate::Shard;
 use crate::native::admin::doctor::describe_loss;
+use crate::native::admin::room::Memory;
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::Place;
 use crate::native::guard::survey::{Seen, Survey};

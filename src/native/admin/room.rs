@@ -1,14 +1,14 @@
-//! Whether a target has room, so that no key is evicted or refused to make it.
+//! Whether a server has room, so that no key is evicted or refused to make it.
 
 use crate::native::Result;
-use crate::native::net::Connection;
+use crate::native::net::{Connection, Info};
 
 /// A migration fills a target this far at most, which leaves the rest for its clients' writes.
 const FILL_PERCENT: u64 = 90;
 const FULL_PERCENT: u64 = 99;
 
 #[derive(Clone, Copy)]
-pub(super) struct Memory {
+pub(crate) struct Memory {
     pub used: u64,
     /// Zero if unknown.
     pub limit: u64,
@@ -19,19 +19,23 @@ pub(super) struct Memory {
 
 impl Memory {
     pub async fn of(server: &Connection, database: u32) -> Result<Self> {
-        let (info, keyspace) = futures_util::try_join!(server.info("memory"), server.info("keyspace"))?;
+        let (memory, keyspace) = futures_util::try_join!(server.info("memory"), server.info("keyspace"))?;
+        Ok(Self::from_info(&memory, &keyspace, database))
+    }
+
+    pub fn from_info(info: &Info, keyspace: &Info, database: u32) -> Self {
         let policy = info.text("maxmemory_policy");
         let can_evict =
             policy.starts_with("allkeys") || policy.starts_with("volatile") && keyspace.expiring_keys(database) > 0;
         let limit =
             Some(info.number("maxmemory")).filter(|&limit| limit > 0).unwrap_or(info.number("total_system_memory"));
         let used = info.number("used_memory").saturating_sub(info.number("mem_not_counted_for_evict"));
-        Ok(Self {
+        Self {
             used,
             limit,
             refuses_writes_when_full: info.number("maxmemory") > 0 && !can_evict,
             counts_uses: policy.ends_with("lfu"),
-        })
+        }
     }
 
     /// Why the shard could not even write its record or delete the keys that leave it, if it could not.
