@@ -281,6 +281,53 @@ fn pinned_keys_are_revived_on_the_shard_that_has_inherited_them_and_on_no_other(
 }
 
 #[test]
+fn pinned_keys_that_a_backup_lacks_are_refused_and_then_revived_from_the_newest_copy() {
+    let [a, b, c, mut d, mut spare_b] = servers();
+    let mut first = file_of([&a, &b]);
+    first["pinned"] = serde_json::json!(["board:*"]);
+    let (cli, ids) = (Cli::new(&first), Vec::from_iter(ids_on(&first, "b").take(40)));
+    let on_boards = |command: &dyn Fn(String) -> Cmd| {
+        batch(&first, ids.iter().map(|id| (id.clone(), command(format!("board:{id}")))))
+    };
+    let write = |value: &str| assert!(on_boards(&|key| Cmd::set(key, value)).iter().all(Result::is_ok));
+    write("old");
+    restore(&mut spare_b, &back_up(&b));
+    add_shard(&cli, "c", &c);
+    add_shard(&cli, "d", &d);
+    let backup = back_up(&d);
+    for heir in ["c", "d"] {
+        write(heir);
+        edit(&cli, |file| _ = file["shards"].as_array_mut().unwrap().remove(1));
+        cli.run(&format!("migrate --yes --pinned-to {heir}")).succeeds();
+    }
+    restore(&mut d, &backup);
+    let is_refused =
+        |reply: &Result<_, shardwise::native::Error>| reply.as_ref().is_err_and(|it| it.code() == "PLACEMENT");
+    assert!(on_boards(&Cmd::get).iter().all(is_refused));
+    cli.run("doctor").fails().says("--revive d");
+    cli.run("repair --yes --revive d --from topology.json").fails().says("is a file");
+    let donors = [&spare_b, &b, &c].map(|donor| format!("--from {}", donor.address())).join(" ");
+    cli.run(&format!("repair --yes --revive d {donors}")).succeeds().says("shardwise adopt");
+    cli.run("adopt --yes").succeeds();
+    let newest = shardwise::native::redis::Value::BulkString("d".into());
+    assert!(on_boards(&Cmd::get).into_iter().all(|reply| reply.unwrap() == newest));
+}
+
+#[test]
+fn a_lost_shard_is_revived_at_a_new_address() {
+    let [a, mut b, mut spare, new] = servers();
+    let first = file_of([&a, &b]);
+    let cli = Cli::new(&first);
+    fill(&first, "old");
+    restore(&mut spare, &back_up(&b));
+    b.kill();
+    edit(&cli, |file| file["shards"][1]["primary"] = new.address().into());
+    cli.run("adopt --yes").succeeds().says("To be accepted: the new server of shard b is empty");
+    cli.run(&format!("repair --yes --force --revive b --from {}", spare.address())).succeeds();
+    assert_eq!(count(&first, "old"), IDS);
+}
+
+#[test]
 fn a_client_that_knows_more_overrules_an_old_file_that_was_first_to_mark_the_empty_servers() {
     let mut shards = servers::<3>();
     let first = file_of(&shards[..2]);

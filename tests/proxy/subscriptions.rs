@@ -30,13 +30,53 @@ fn no_message_is_lost_or_repeated_in_a_migration() {
     site.fill(300);
     site.list_new_shard(&[]);
     assert_every_message_is_heard_once(&site, "");
+    site.shards[2].exec("CONFIG RESETSTAT");
+    site.caller().pipeline((0..20).map(|channel| format!("PUBLISH c{channel} hello")));
     assert!(site.shards[2].calls("publish") > 0);
 }
 
 #[test]
-fn keyspace_events_pass_only_from_the_owner_so_a_copy_and_a_trim_are_silent() {
+fn messages_go_through_another_shard_while_theirs_is_down() {
+    let mut site = Site::new("");
+    let (mut subscriber, mut publisher) = (site.caller(), site.caller());
+    subscriber.gets("PSUBSCRIBE c*", "[psubscribe c* 1]");
+    site.shards[0].kill();
+    let probe = format!("GET {}", site.key_on("a", "probe"));
+    eventually("the proxy notices", || publisher.ask(&probe).starts_with("-UNAVAILABLE"));
+    for channel in 0..10 {
+        publisher.gets(&format!("PUBLISH c{channel} hello"), "1");
+        assert_eq!(subscriber.next(), format!("[pmessage c* c{channel} hello]"));
+    }
+}
+
+#[test]
+fn every_deletion_during_a_migration_is_announced_once() {
+    let mut site = Site::new("");
+    let (mut subscriber, mut caller, mut round) = (site.caller(), site.caller(), 0);
+    caller.gets("CONFIG SET notify-keyspace-events Eg", "OK");
+    subscriber.gets("SUBSCRIBE __keyevent@0__:del", "[subscribe __keyevent@0__:del 1]");
+    site.fill(10);
+    for _ in 0..3 {
+        site.list_new_shard(&[]);
+        site.migrate("", || {
+            round += 1;
+            let keys = |round| (0..40).map(move |id| format!("k:{id}:{round}"));
+            // The older keys have had time to be copied.
+            let doomed = Vec::from_iter(keys(round - 1).step_by(2).chain(keys(round).skip(1).step_by(2)));
+            caller.pipeline(keys(round).map(|key| format!("SET {key} 1")));
+            let counts = caller.pipeline(doomed.iter().map(|key| format!("DEL {key}")));
+            let deleted = doomed.iter().zip(counts).filter(|(_, count)| count == "1");
+            let expected = sorted(deleted.map(|(key, _)| format!("[message __keyevent@0__:del {key}]")));
+            assert_eq!(sorted(expected.iter().map(|_| subscriber.next())), expected);
+        });
+    }
+}
+
+#[test]
+fn a_copy_and_a_trim_are_silent_even_where_the_migrator_may_not_mark_them() {
     let mut site = Site::new("");
     site.fill(600);
+    site.shards.iter().for_each(|shard| shard.exec("ACL SETUSER default resetchannels &__keyevent@0__:*"));
     let (mut subscriber, mut caller) = (site.caller(), site.caller());
     caller.gets("CONFIG SET notify-keyspace-events Egx", "OK");
     subscriber.gets("PSUBSCRIBE __keyevent@0__:*", "[psubscribe __keyevent@0__:* 1]");

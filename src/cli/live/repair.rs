@@ -67,7 +67,10 @@ impl Args {
         report(context, "planned", &plan.fates, &format!("Keys: {}.", summary(&plan.fates, verbs)))?;
         if let Some(objection) = plan.objection.filter(|_| !self.force) {
             bail!(Error::Refused(format!("{objection}\n(--force goes on all the same)")));
-        } else if self.check || found == 0 && !repair.has_marks() {
+        } else if found == 0 && !self.revive.is_empty() && self.from.is_empty() && !repair.has_marks() {
+            eprintln!("No shard holds copies of those keys. To take them from a backup, name its server with --from.");
+        }
+        if self.check || found == 0 && !repair.has_marks() {
             return Ok(if found == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         if !self.revive.is_empty() {
@@ -100,6 +103,8 @@ impl Args {
                  with `shardwise exec --shard`, then remove it with `shardwise repair --delete --save FOLDER`",
                 done.conflict
             )));
+        } else if !self.revive.is_empty() && !self.force {
+            eprintln!("When there is nothing more to revive, accept what is still missing with `shardwise adopt`.");
         }
         Ok(ExitCode::SUCCESS)
     }

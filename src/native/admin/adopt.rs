@@ -81,6 +81,16 @@ impl Adoption {
             losses.extend(
                 own.iter().filter_map(|own| Some(super::doctor::describe_loss(shard.name(), own.loss.as_ref()?))),
             );
+            let is_replaced = |member: &Member| !member.place.is_same(&Place::of(&shard));
+            if own.is_none()
+                && seen.keys == Some(0)
+                && live.iter().flat_map(|live| live.member(shard.name())).any(is_replaced)
+            {
+                losses.push(format!(
+                    "the new server of shard {} is empty, so that shard's data is given up",
+                    shard.name()
+                ));
+            }
             primaries.push((shard, seen, own.unwrap_or_default()));
         }
         let live = live.filter(|_| !is_copy);
@@ -299,7 +309,7 @@ impl Adoption {
                 self.write(
                     shard,
                     seen,
-                    Own { shard: shard_name, run, term: member.term, received, founding: false, handover, loss },
+                    Own { shard: shard_name, run, term: member.term, received, handover, loss, ..Own::default() },
                 )
             },
         );

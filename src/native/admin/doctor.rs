@@ -227,11 +227,13 @@ pub(crate) fn phase(site: &Site<'_>) -> Option<Phase> {
 pub(crate) fn describe_loss(shard: &str, loss: &Loss) -> String {
     match loss {
         Loss::Emptied => format!(
-            "shard {shard} was found empty, so its data has been lost; restore a backup, or take its keys from older data with `shardwise repair --revive {shard} --from ADDRESS`, or accept the loss with `shardwise adopt`"
+            "shard {shard} was found empty, so its data has been lost; restore a backup, or take its keys from older data with \
+             `shardwise repair --revive {shard} --from ADDRESS`, and accept what is still missing with `shardwise adopt`"
         ),
         Loss::Restored { had, lacks_ids: true } => format!(
             "shard {shard} has loaded data from epoch {}, and lacks the ids that it has gained since, which are refused; \
-             restore a newer backup, or accept their loss with `shardwise adopt`",
+             restore a newer backup, or take their keys from older data with `shardwise repair --revive {shard} --from ADDRESS`, \
+             and accept what is still missing with `shardwise adopt`",
             had.epoch
         ),
         Loss::Restored { had, lacks_ids: false } => format!(

@@ -12,6 +12,8 @@ use crate::topology::Address;
 pub(super) struct Donor {
     pub address: String,
     pub server: Connection,
+    /// The epoch of its data.
+    pub epoch: u32,
     /// Who owned what in its data, and its own position there, unless it had retired by then.
     had: Option<(Deployment, usize)>,
     /// The shard that keeps its pinned keys today.
@@ -21,6 +23,11 @@ pub(super) struct Donor {
 impl Donor {
     /// It is reached with the login and the database of the shard at position `like`, unless its address has others.
     pub async fn open(site: &Site<'_>, like: usize, text: &str) -> Result<Self> {
+        if std::path::Path::new(text).is_file() {
+            return Err(Error::Config(format!(
+                "{text} is a file; load it on a spare server, and name that server with --from"
+            )));
+        }
         let shard = site.shard(like);
         let (settings, unread) =
             (shard.settings(), |_| Error::Config("write --from as HOST:PORT or a Redis URL".to_owned()));
@@ -50,7 +57,13 @@ impl Donor {
             return refuse("is a server of the deployment itself");
         }
         let had = record.deployment.position(record.shard()).map(|position| (record.holdings(), position));
-        Ok(Self { address: address.to_string(), server, had, heir: heir(&record, &site.deployment) })
+        Ok(Self {
+            address: address.to_string(),
+            server,
+            epoch: record.epoch(),
+            had,
+            heir: heir(&record, &site.deployment),
+        })
     }
 
     /// The shard that now owns a key, if this server served it.
@@ -64,16 +77,9 @@ impl Donor {
     }
 }
 
-/// Pinned keys follow their origin shard's heirs. Those of a later shard have a known place only while that shard stays.
+/// Pinned keys go on with those of any origin shard that were kept beside them, and otherwise stay with their shard.
 fn heir(record: &Record, today: &Deployment) -> Option<usize> {
-    let (then, name) = (&record.deployment, record.shard());
-    let position = then.position(name);
-    let was_kept = |&(pair, origin): &(usize, &String)| match position {
-        Some(position) => then.pinned_of_pair(pair) == Some(Unit::Pinned(position)),
-        None => origin == name,
-    };
-    match then.origin.names().iter().enumerate().find(was_kept) {
-        Some((_, origin)) => today.position(today.heirs.get(origin).unwrap_or(origin)),
-        None => position.and(today.position(name)),
-    }
+    let (then, name) = (&record.deployment, record.own.heir.as_ref().unwrap_or(&record.own.shard));
+    let origin = then.origin.names().iter().find(|&origin| then.heirs.get(origin).unwrap_or(origin) == name);
+    today.position(origin.map_or(name, |origin| today.heirs.get(origin).unwrap_or(origin)))
 }

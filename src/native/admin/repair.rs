@@ -133,6 +133,8 @@ impl Repair {
             let like = revived.first().ok_or_else(|| Error::Config("name the shard to revive".to_owned()))?;
             donors.push(Donor::open(&site, *like, address).await?);
         }
+        // Nothing is overwritten, so the newest copy of a key must come first.
+        donors.sort_by_key(|donor| std::cmp::Reverse(donor.epoch));
         Ok(Self { network, listing, options, deployment, primaries, losses, revived, donors })
     }
 

@@ -19,6 +19,9 @@ pub(crate) enum Target {
     Shard(Arc<str>),
     /// On this shard's own server, whatever moves.
     Server(Arc<str>),
+    /// On the shard of this hash, or on any other while that one is down.
+    #[cfg(feature = "proxy")]
+    Channel(u32),
     /// On any shard, since it touches no key.
     Anywhere,
     /// On the one shard that has all of these.
@@ -82,7 +85,9 @@ impl View {
             Home::Id(hash) => {
                 let pinned =
                     || deployment.pinned_of_pair(deployment.origin.index(hash)).map(|unit| deployment.owner(unit));
-                !deployment.rules.pinned.is_empty() && pinned() != Some(deployment.owner(Unit::Id(hash)))
+                // A shard that has loaded a backup may have the id's keys and lack its pinned ones, or the reverse.
+                !deployment.rules.pinned.is_empty()
+                    && (!self.is_quiet || pinned() != Some(deployment.owner(Unit::Id(hash))))
             }
             Home::Shard(_) => false,
             #[cfg(feature = "proxy")]

@@ -1,15 +1,30 @@
-//! Which keyspace events are passed on. One counts only from the shard that owns its key, since the others tell of a
-//! migration's copies and its trim.
+//! Which keyspace events are passed on. One counts only if a caller has caused it, on the shard that owned its key then.
+//! The others tell of a migration's copies and its trim.
 
 use super::link::Link;
 use super::{Engine, Request, Role, Session, Target, View};
 use crate::native::guard::deployment::Unit;
-use crate::native::guard::record::is_reserved;
+use crate::native::guard::record::{OPENING_MARK, is_reserved};
 use crate::native::net::Overflow;
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use std::sync::Arc;
 use std::time::Instant;
+
+/// Who has caused the events that a server is sending, by the last mark of a migrator that came before them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Author {
+    /// There has been no mark, perhaps because one of the two users may not use that channel.
+    Unknown,
+    Migrator,
+    Caller,
+}
+
+impl Author {
+    pub fn after(mark: &[u8]) -> Self {
+        if mark == OPENING_MARK { Self::Migrator } else { Self::Caller }
+    }
+}
 
 pub(super) struct KeyspaceEvent<'a> {
     database: u32,
@@ -31,7 +46,10 @@ impl<'a> KeyspaceEvent<'a> {
     }
 
     /// It has come from the server of `link`, and no earlier than the view `since`.
-    pub async fn counts(&self, engine: &Arc<Engine>, link: &Link, since: &View) -> bool {
+    pub async fn counts(&self, engine: &Arc<Engine>, link: &Link, since: &View, author: Author) -> bool {
+        if author == Author::Migrator && self.name != b"expired" {
+            return false;
+        }
         let Some(mut view) = engine.view() else { return true };
         let Some(Unit::Id(hash)) = view.deployment.unit_of(self.key, 0) else { return !is_reserved(self.key) };
         if !(0..view.shards.len()).any(|shard| view.database(shard) == self.database) {
@@ -53,6 +71,10 @@ impl<'a> KeyspaceEvent<'a> {
             };
             return is_from_owner(since) || engine.when_ready(now, tell_owner).await.unwrap_or(false);
         }
+        if author == Author::Caller && is_from_owner(since) {
+            return true;
+        }
+        // During a hold, only its outcome shows whose event this is. A `del` may even be from the trim that follows it.
         if view.locate(&target).is_err() && (self.name == b"del" || !is_from_owner(&view)) {
             view = engine.when_ready(now, |view| view.locate(&target).map(|_| view.clone())).await.unwrap_or(view);
         }

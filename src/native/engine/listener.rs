@@ -2,9 +2,10 @@
 //!
 //! A message is published on one server, so listening on every server where that could happen gives each exactly once.
 
-use super::keyspace_events::KeyspaceEvent;
+use super::keyspace_events::{Author, KeyspaceEvent};
 use super::link::Link;
 use super::{Engine, Stall, Target, Task, View};
+use crate::native::guard::record::{MARK_CHANNEL, is_reserved};
 use crate::native::net::{Connection, Overflow, Replies, housekeeping_timeout, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Protocol, Reader};
@@ -34,6 +35,10 @@ impl Topic {
     pub fn verb(self, subscribes: bool) -> String {
         let prefix = ["", "p", "s"][self as usize];
         format!("{prefix}{}subscribe", if subscribes { "" } else { "un" })
+    }
+
+    fn may_bring_events(self, name: &[u8]) -> bool {
+        name.starts_with(b"__key") || self == Self::Pattern && name.starts_with(b"*")
     }
 }
 
@@ -101,6 +106,7 @@ struct Feed {
     frames: Replies,
     /// All that was published before this view's cut-overs has been heard.
     since: Arc<View>,
+    author: Author,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -158,8 +164,9 @@ impl Hearing {
         }
         let mut command = Commands::default();
         command.add_with(&[topic.verb(subscribes).as_bytes()], names.iter().map(Vec::as_slice));
+        let needs_marks = subscribes && names.iter().any(|name| topic.may_bring_events(name));
         for feed in (0..self.feeds.len()).rev() {
-            if let Err(refusal @ Error::Redis(_)) = self.confirm(feed, command.clone()).await {
+            if let Err(refusal @ Error::Redis(_)) = self.subscribe(feed, command.clone(), needs_marks).await {
                 return Err(refusal);
             }
         }
@@ -225,17 +232,36 @@ impl Hearing {
         let permit = link.permit(Instant::now()).await?;
         let connection = link.open_dedicated(&self.engine.network, Protocol::Resp2).await?;
         let frames = connection.listen(Overflow::Keep)?;
-        self.feeds.push(Feed { link: link.clone(), connection, frames, since: view.clone(), _permit: permit });
+        self.feeds.push(Feed {
+            link: link.clone(),
+            connection,
+            frames,
+            since: view.clone(),
+            author: Author::Unknown,
+            _permit: permit,
+        });
         let mut commands = Commands::default();
         self.topics.iter().for_each(|(topic, name)| _ = commands.add(&[topic.verb(true).as_bytes(), name]));
-        self.confirm(self.feeds.len() - 1, commands).await
+        let needs_marks = self.topics.iter().any(|(topic, name)| topic.may_bring_events(name));
+        self.subscribe(self.feeds.len() - 1, commands, needs_marks).await
+    }
+
+    async fn subscribe(&mut self, feed: usize, commands: Commands, needs_marks: bool) -> Result<()> {
+        self.confirm(feed, commands).await?;
+        if !needs_marks {
+            return Ok(());
+        }
+        match self.confirm(feed, Commands::of(&[b"SUBSCRIBE", MARK_CHANNEL])).await {
+            Err(Error::Redis(_)) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Sends commands on a feed, and hears all that comes until the server has run them.
     async fn confirm(&mut self, feed: usize, mut commands: Commands) -> Result<()> {
-        const MARK: &[u8] = b"shardwise-confirm";
+        const ECHO: &[u8] = b"shardwise-confirm";
         let Feed { connection, link, .. } = &self.feeds[feed];
-        _ = connection.send(&commands.add(&[b"PING", MARK]).bytes, 0, None, None);
+        _ = connection.send(&commands.add(&[b"PING", ECHO]).bytes, 0, None, None);
         let (timeout, mut outcome) = (housekeeping_timeout(&link.shard), Ok(()));
         loop {
             let Ok(frame) = tokio::time::timeout(timeout, self.feeds[feed].frames.next()).await else {
@@ -244,9 +270,9 @@ impl Hearing {
             };
             let mut reader = Reader(&frame);
             match reader.item() {
-                Item::Bulk(MARK) => return outcome,
-                Item::Sequence(2) if reader.text() == b"pong" && reader.text() == MARK => return outcome,
-                // A user who may not ping gets this in place of the mark.
+                Item::Bulk(ECHO) => return outcome,
+                Item::Sequence(2) if reader.text() == b"pong" && reader.text() == ECHO => return outcome,
+                // A user who may not ping gets this in place of the echo.
                 Item::Error(text) if text.ends_with(b"'ping' command") => return outcome,
                 Item::Error(_) if Error::from_frame(&frame).is_none() => outcome = parse(&frame),
                 _ => self.hear(feed, frame).await?,
@@ -267,10 +293,14 @@ impl Hearing {
             (4, b"pmessage") => _ = reader.text(),
             _ => return Ok(()),
         }
-        let Feed { link, since, .. } = &self.feeds[feed];
-        let counts = match KeyspaceEvent::parse(reader.text(), reader.text()) {
-            Some(event) => event.counts(&self.engine, link, since).await,
-            None => true,
+        let (Feed { link, since, author, .. }, channel, payload) =
+            (&mut self.feeds[feed], reader.text(), reader.text());
+        if channel == MARK_CHANNEL {
+            *author = Author::after(payload);
+        }
+        let counts = match KeyspaceEvent::parse(channel, payload) {
+            Some(event) => event.counts(&self.engine, link, since, *author).await,
+            None => !is_reserved(channel),
         };
         if counts {
             (self.deliver)(Heard::Message(frame));

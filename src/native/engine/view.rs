@@ -59,6 +59,19 @@ fn unknown(shard: &dyn std::fmt::Debug) -> Error {
     Error::Refused(format!("there is no shard {shard:?}"))
 }
 
+/// `None` for a target that stands for no keys of its own.
+fn unit_in(deployment: &Deployment, target: &Target) -> Option<Result<Unit, Error>> {
+    Some(match target {
+        Target::Id(hash) => Ok(Unit::Id(*hash)),
+        Target::Pair(pair) => deployment.pinned_of_pair(*pair).ok_or_else(|| unknown(pair)),
+        Target::Shard(name) => {
+            let heir = || deployment.position(deployment.heirs.get(&**name)?);
+            deployment.position(name).or_else(heir).map(Unit::Pinned).ok_or_else(|| unknown(name))
+        }
+        _ => return None,
+    })
+}
+
 impl View {
     #[inline]
     pub fn locate(&self, target: &Target) -> Result<Location, Stall> {
@@ -73,7 +86,16 @@ impl View {
     fn locate_slowly(&self, target: &Target) -> Result<Location, Stall> {
         let deployment = &self.deployment;
         match target {
-            Target::Id(_) | Target::Pair(_) | Target::Shard(_) => self.locate_unit(self.unit(target)?),
+            Target::Id(_) | Target::Pair(_) | Target::Shard(_) => {
+                let location = self.locate_unit(self.unit(target)?)?;
+                self.require_data(target, location.shard).map(|()| location)
+            }
+            #[cfg(feature = "proxy")]
+            &Target::Channel(hash) => match self.locate_unit(Unit::Id(hash)) {
+                Ok(location) if !self.shards[location.shard].is_down() => Ok(location),
+                Err(wait @ Stall::Wait { .. }) => Err(wait),
+                _ => self.locate(&Target::Anywhere),
+            },
             Target::Server(name) => self.enter(deployment.position(name).ok_or_else(|| unknown(name))?, false, false),
             Target::Anywhere => {
                 let is_fit = |shard: &usize| deployment.owns_anything(*shard) && !self.states[*shard].is_paused;
@@ -103,40 +125,28 @@ impl View {
 
     /// The keys that a target goes with.
     pub(super) fn unit(&self, target: &Target) -> Result<Unit, Stall> {
-        let deployment = &self.deployment;
-        Ok(match target {
-            Target::Id(hash) => Unit::Id(*hash),
-            Target::Pair(pair) => deployment.pinned_of_pair(*pair).ok_or_else(|| unknown(pair))?,
-            Target::Shard(name) => {
-                let heir = || deployment.position(deployment.heirs.get(&**name)?);
-                Unit::Pinned(deployment.position(name).or_else(heir).ok_or_else(|| unknown(name))?)
-            }
-            other => Unit::Pinned(self.locate(other)?.shard),
-        })
+        match unit_in(&self.deployment, target) {
+            Some(unit) => Ok(unit?),
+            None => Ok(Unit::Pinned(self.locate(target)?.shard)),
+        }
     }
 
     fn locate_unit(&self, unit: Unit) -> Result<Location, Stall> {
         let (owner, passage) = self.deployment.locate(unit);
-        let location = match passage {
-            None => self.enter(owner, false, false)?,
+        match passage {
+            None => self.enter(owner, false, false),
             Some(Passage { from, to, slot }) if lists(&self.states[to].taken, from, slot) => {
-                self.enter(to, true, false)?
+                self.enter(to, true, false)
             }
-            Some(Passage { from, to, slot }) if lists(&self.states[from].held, to, slot) => {
-                return Err(self.await_word_of(to));
-            }
+            Some(Passage { from, to, slot }) if lists(&self.states[from].held, to, slot) => Err(self.await_word_of(to)),
             Some(_)
                 if matches!(unit, Unit::Id(_)) && self.deployment.migration.as_ref().is_some_and(|it| it.inherited) =>
             {
                 let cause =
                     "shardwise 0.1.0 has left this id half-way between two shards; run `shardwise migrate` to finish";
-                return Err(Error::Placement(cause.to_owned()).into());
+                Err(Error::Placement(cause.to_owned()).into())
             }
-            Some(_) => self.enter(owner, false, true)?,
-        };
-        match &self.states[location.shard].had {
-            Some(had) => self.require_data(had, unit, location.shard).map(|()| location),
-            None => Ok(location),
+            Some(_) => self.enter(owner, false, true),
         }
     }
 
@@ -158,13 +168,14 @@ impl View {
         })
     }
 
-    fn require_data(&self, had: &Deployment, unit: Unit, shard: usize) -> Result<(), Stall> {
+    fn require_data(&self, target: &Target, shard: usize) -> Result<(), Stall> {
+        let Some(had) = &self.states[shard].had else { return Ok(()) };
         let name = self.deployment.name(shard);
-        if matches!(unit, Unit::Pinned(_)) || had.name(had.owner(unit)) == name {
+        if matches!(unit_in(had, target), Some(Ok(unit)) if had.name(had.owner(unit)) == name) {
             return Ok(());
         }
         Err(Stall::Fail(Error::Placement(format!(
-            "shard {name} has loaded data from epoch {}, before this id came to it; `shardwise doctor` says what to do",
+            "shard {name} has loaded data from epoch {}, before these keys came to it; `shardwise doctor` says what to do",
             had.epoch
         ))))
     }

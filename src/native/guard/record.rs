@@ -28,6 +28,11 @@ pub(crate) const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 /// The token of the migration that is at work on a shard.
 pub(crate) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
 
+/// On this channel a migrator announces the start and the end of each transaction, so that its keyspace events are known.
+pub(crate) const MARK_CHANNEL: &[u8] = FENCE_KEY;
+pub(crate) const OPENING_MARK: &[u8] = b"begin";
+pub(crate) const CLOSING_MARK: &[u8] = b"end";
+
 const VERSION: u32 = 2;
 
 /// How many of a record's first bytes are sure to hold its revision. Comparing these shows whether it has changed.
@@ -72,6 +77,9 @@ pub(crate) struct Own {
     pub handover: Handover,
     #[serde(skip_serializing_if = "is_default")]
     pub loss: Option<Loss>,
+    /// If the shard has been removed: the one that took its pinned keys.
+    #[serde(skip_serializing_if = "is_default")]
+    pub heir: Option<String>,
 }
 
 /// The cut-overs that the layout does not show yet, since a failover or a crash of their target could undo them.

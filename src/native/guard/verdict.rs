@@ -243,6 +243,7 @@ impl Judge<'_> {
             // A replica that has just been promoted keeps its commands waiting for as long as the lease lives.
             handover: Handover { paused: own.handover.paused, ..handover.unwrap_or_default() },
             loss: own.loss,
+            heir: None,
         };
         Record::new(own, deployment.clone())
     }

@@ -5,7 +5,7 @@ use super::progress::Progress;
 use super::server::Server;
 use super::{Listener, Options};
 use crate::native::admin::site::Site;
-use crate::native::guard::deployment::Deployment;
+use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
 use crate::native::guard::record::{Handover, Own};
 use crate::native::guard::verdict::is_trusted;
@@ -136,22 +136,24 @@ impl<'a> Attempt<'a> {
     pub async fn publish(&self, layout: Layout, is_last: bool) -> Result<()> {
         let (earlier, deployment) = (self.deployment(), Deployment::new(layout));
         let migration = deployment.migration.as_ref().map(|migration| migration.id.clone()).unwrap_or_default();
-        let write = async |server: &Server| {
+        let write = async |index: usize, server: &Server| {
             let mut commands = transaction();
             commands.add(&[b"DEL", store::SPARE_KEY.as_bytes()]);
             if is_last {
                 commands.add(&[b"DEL", FENCE_KEY]);
             }
             let handover = Handover { migration: migration.clone(), ..Handover::default() };
-            server.write_record(&deployment, commands, |own| own.handover = handover).await
+            let heir = (is_last && earlier.is_retiring(index))
+                .then(|| earlier.name(earlier.owner(Unit::Pinned(index))).to_owned());
+            server.write_record(&deployment, commands, |own| (own.handover, own.heir) = (handover, heir)).await
         };
         // A shard that joins has its record before any other names it.
         let (joining, others): (Vec<_>, Vec<_>) =
             self.present().into_iter().partition(|(index, _)| *index >= earlier.shards.len());
         for servers in [joining, others] {
             let mut writes = Vec::new();
-            for (_, server) in servers {
-                writes.push(write(server));
+            for (index, server) in servers {
+                writes.push(write(index, server));
             }
             try_concurrently(writes).await?;
         }

@@ -3,6 +3,7 @@
 //! Each attempt puts a token of its own on every primary, and all that it writes watches that token. So a write from a
 //! migrator that was paused or killed does nothing once another has started.
 
+use crate::native::guard::record::{CLOSING_MARK, MARK_CHANNEL, OPENING_MARK};
 use crate::native::net::{Connection, parse};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Item, Reader};
@@ -22,11 +23,24 @@ pub(super) struct Fenced {
     token: String,
     /// Whether the token is watched, and was seen to be ours after that.
     is_armed: bool,
+    /// Whether its user may publish the marks that tell its keyspace events from callers'.
+    may_mark: bool,
+}
+
+pub(super) async fn may_mark(server: &Connection) -> Result<bool> {
+    Ok(!server.exchange(Commands::of(&[b"PUBLISH", MARK_CHANNEL, CLOSING_MARK])).await?.starts_with(b"-"))
+}
+
+fn add_marks(transaction: &mut Commands) {
+    let opening = Commands::of(&[b"PUBLISH", MARK_CHANNEL, OPENING_MARK]);
+    transaction.bytes.splice(write::MULTI.len()..write::MULTI.len(), opening.bytes);
+    transaction.count += opening.count;
+    transaction.add(&[b"PUBLISH", MARK_CHANNEL, CLOSING_MARK]);
 }
 
 impl Fenced {
-    pub fn new(connection: std::sync::Arc<Connection>, token: &str) -> Self {
-        Self { connection, token: token.to_owned(), is_armed: false }
+    pub fn new(connection: std::sync::Arc<Connection>, token: &str, may_mark: bool) -> Self {
+        Self { connection, token: token.to_owned(), is_armed: false, may_mark }
     }
 
     /// Runs a [`transaction`], and fails with the first error among its replies.
@@ -50,6 +64,9 @@ impl Fenced {
     async fn try_run(&mut self, mut commands: Commands) -> Result<bool> {
         self.arm().await?;
         self.is_armed = false;
+        if self.may_mark {
+            add_marks(&mut commands);
+        }
         let queued = commands.count;
         // Watching again in the same round trip spares the next transaction one.
         commands.add_packed(write::EXEC).add(&[b"WATCH", FENCE_KEY]).add(&[b"GET", FENCE_KEY]);

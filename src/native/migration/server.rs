@@ -1,6 +1,6 @@
 //! One shard's servers during one attempt. The connections are never made again, so while they work nothing has restarted.
 
-use super::fence::{FENCE_KEY, Fenced, transaction};
+use super::fence::{FENCE_KEY, Fenced, may_mark, transaction};
 use crate::Shard;
 use crate::native::admin::room::Memory;
 use crate::native::guard::deployment::Deployment;
@@ -70,8 +70,8 @@ impl Server {
         let replicas =
             try_concurrently(replicas.iter().map(|(replica, _)| network.connect_for_long_work(&shard, replica)))
                 .await?;
-        let written_on = [first, second].map(Arc::new);
-        let writers = written_on.clone().map(|connection| AsyncMutex::new(Fenced::new(connection, token)));
+        let (may_mark, written_on) = (may_mark(&first).await?, [first, second].map(Arc::new));
+        let writers = written_on.clone().map(|connection| AsyncMutex::new(Fenced::new(connection, token, may_mark)));
         Ok(Self {
             shard,
             address,

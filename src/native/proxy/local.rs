@@ -86,10 +86,12 @@ impl Caller {
         Ok(Next::Nothing)
     }
 
-    /// Every subscriber hears every shard. One channel keeps to one shard, so that its messages stay in order.
+    /// Every subscriber hears every shard. One channel keeps to one shard while that is up, so that its messages stay in order.
     fn keyless_target(&self, command: Command<'_>) -> Target {
         match command.has(0, "PUBLISH") || command.has(0, "SPUBLISH") {
-            true if self.home == Home::Unsaid => Target::Id(crate::hash(&String::from_utf8_lossy(command.argument(1)))),
+            true if self.home == Home::Unsaid => {
+                Target::Channel(crate::hash(&String::from_utf8_lossy(command.argument(1))))
+            }
             true => self.home.target(),
             false => Target::Anywhere,
         }

@@ -5,7 +5,7 @@ use crate::native::Result;
 use crate::native::engine::{Heard, Listener, Topic};
 use crate::native::net::outbox::Outbox;
 use crate::native::net::{Allowance, Charge};
-use crate::native::resp::{Protocol, Reader};
+use crate::native::resp::Protocol;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, VecDeque};
@@ -45,8 +45,6 @@ impl Postbox {
 
     pub fn put(&self, heard: Heard) {
         let message = match heard {
-            // The channel of the record's name carries only the proxy's own marks.
-            Heard::Message(message) if is_mark(&message) => return,
             Heard::Message(message) => Bytes::copy_from_slice(&message),
             Heard::Gap(cause) => return tracing::debug!(%cause, "a subscriber may have missed messages"),
         };
@@ -57,11 +55,6 @@ impl Postbox {
         }
         mail.reader.take().into_iter().for_each(Waker::wake);
     }
-}
-
-fn is_mark(message: &[u8]) -> bool {
-    let mut reader = Reader(message);
-    (0..reader.count().saturating_sub(1)).map(|_| reader.text()).last() == Some(crate::native::RECORD_KEY.as_bytes())
 }
 
 impl Mailbox {
