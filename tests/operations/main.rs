@@ -6,6 +6,7 @@ mod doctor;
 mod looking;
 mod primaries;
 mod repair;
+mod retired;
 mod sentinels;
 mod service;
 mod site;

@@ -2,13 +2,8 @@
 
 use crate::site::*;
 use crate::support::*;
-use serde_json::{Value, json};
+use serde_json::json;
 use shardwise::native::local::LocalServer;
-
-fn place(file: &mut Value, primary: &LocalServer, replicas: &[&LocalServer]) {
-    file["shards"][0]["primary"] = primary.address().into();
-    file["shards"][0]["replicas"] = replicas.iter().map(|replica| replica.address()).collect();
-}
 
 #[test]
 fn a_replica_takes_over_and_hands_back_with_no_write_lost() {
@@ -172,7 +167,8 @@ fn reads_go_on_from_a_cut_off_replica_only_if_the_file_says_so() {
 
 #[test]
 fn a_replica_that_still_follows_a_retired_primary_is_not_read() {
-    let [old, b] = servers();
+    // A ping to its replicas just after the promotion would count as a write.
+    let (old, b) = (server_with(&["repl-ping-replica-period 3600"]), server());
     let (new, left, mut file) = (replica_of(&old), replica_of(&old), file_of([&old, &b]));
     place(&mut file, &old, &[&left]);
     let (cli, id) = (Cli::new(&file), id_on(&file, "a"));

@@ -70,6 +70,7 @@ fn callers_with_the_file_from_before_the_sentinels_leave_a_primary_that_those_de
     let first = file_of([&old, &b]);
     let (cli, running) = (Cli::new(&file), Callers::start(&first));
     Cli::new(&first).run("doctor").succeeds().says("Sentinels watch");
+    Cli::new(&file_of([&new, &b])).run("migrate --yes").fails().says("SENTINEL REMOVE");
     cli.run("migrate --yes").succeeds();
     let counts = || new.run::<Vec<Option<u64>>>("MGET k:c0:n k:c1:n k:c2:n k:c3:n");
     // Nothing but the Sentinels' word is to move the callers.

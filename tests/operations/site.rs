@@ -172,3 +172,9 @@ pub fn abandon_growth(cli: &Cli, source: &LocalServer, new: &LocalServer) {
     eventually("the migration begins", || !source.record()["topology"]["migration"].is_null());
     migrate.kill().and_then(|()| migrate.wait()).unwrap();
 }
+
+/// Gives shard `a` these servers.
+pub fn place(file: &mut Value, primary: &LocalServer, replicas: &[&LocalServer]) {
+    file["shards"][0]["primary"] = primary.address().into();
+    file["shards"][0]["replicas"] = replicas.iter().map(|replica| replica.address()).collect();
+}

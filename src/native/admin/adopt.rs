@@ -4,11 +4,12 @@
 use super::Progress;
 use super::callers::{self, Callers};
 use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
+use super::promotion::{may_be_promoted, note_role};
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
 use crate::native::guard::record::{Handover, Loss, Own, RECORD_KEY, Record};
-use crate::native::guard::survey::{Seen, Survey, Visit};
+use crate::native::guard::survey::{self, Seen, Survey, Visit};
 use crate::native::guard::verdict::{self, Witnessed};
 use crate::native::guard::{self, Listing, reach};
 use crate::native::net::{Network, try_concurrently};
@@ -229,21 +230,26 @@ impl Adoption {
                 "{earlier}, is still serving, and the new one has only what it held when it was retired; make that a \
                  replica with REPLICAOF, and run `shardwise migrate`"
             )),
-            Ok(old) if self.is_ahead_of_successor(visit.shard.name(), old) => Some(format!(
-                "{earlier}, has gone on serving since the new one was promoted, and those writes would be lost; to keep \
-                 them, make the new one its replica again with REPLICAOF, and run `shardwise migrate`"
+            Ok(old) => self.lead_over_successor(visit.shard.name(), old).map(|lead| format!(
+                "{earlier}, {lead}, and those writes would be lost; to keep them, make the new one its replica again with \
+                 REPLICAOF, and run `shardwise migrate`"
             )),
-            Ok(_) | Err(Error::Unavailable(_)) => None,
+            Err(Error::Unavailable(_)) => None,
             Err(error) => Some(format!("{earlier}, cannot be told to refuse old clients, so stop them first: {error}")),
         }
     }
 
-    fn is_ahead_of_successor(&self, name: &str, old: &Seen) -> bool {
-        self.primaries.iter().any(|(shard, new, _)| {
-            shard.name() == name
-                && new.info.text("master_replid2") == old.info.text("master_replid")
-                && old.info.number("master_repl_offset") >= new.info.number("second_repl_offset")
-        })
+    /// Why the earlier primary may have writes that the new one lacks, if it may.
+    fn lead_over_successor(&self, name: &str, old: &Seen) -> Option<&'static str> {
+        let has_record = |seen: &Seen| seen.found.record.as_ref().is_some_and(|record| record.shard() == name);
+        let (_, new, _) = self.primaries.iter().find(|(shard, new, _)| shard.name() == name && has_record(new))?;
+        if new.info.text("master_replid2") == old.info.text("master_replid") {
+            (old.info.number("master_repl_offset") >= new.info.number("second_repl_offset"))
+                .then_some("has gone on serving since the new one was promoted")
+        } else {
+            (old.keys != Some(0))
+                .then_some("is serving, and a restart has hidden whether it has writes that the new one lacks")
+        }
     }
 
     fn is_replaced_by_former(&self, visit: &Visit) -> bool {
@@ -279,10 +285,16 @@ impl Adoption {
             .then(|| reach::file(&self.adopted, &self.listing, true))
     }
 
-    /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged.
+    /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged. It refuses
+    /// if an earlier primary has taken writes since then that would be lost.
     ///
     /// Only a cache that [`purges`](Self::purges) loses any. A migration does that under a hold, but needs every shard.
     pub async fn commit(self) -> Result<u64> {
+        // Callers have been running while the operator made up their mind.
+        for earlier in self.superseded.iter().filter(|visit| self.objection_to_retiring(visit).is_none()) {
+            let now = survey::visit(&self.network, earlier.shard.clone()).await;
+            self.objection_to_retiring(&now).map_or(Ok(()), |objection| Err(Error::Refused(objection)))?;
+        }
         let mut purged = self.purge(self.live.as_ref()).await?;
         // The earlier primaries go first, so that no shard has two at any moment.
         for visit in &self.superseded {
@@ -314,6 +326,11 @@ impl Adoption {
             },
         );
         try_concurrently(writes).await?;
+        for ((shard, seen, _), member) in self.primaries.iter().zip(&self.adopted.shards) {
+            if member.term > 0 && !shard.has_sentinels() && may_be_promoted(&seen.info) {
+                note_role(&self.network.connect_admin(shard, &seen.address).await?).await?;
+            }
+        }
         purged += self.purge(Some(&self.adopted)).await?;
         Ok(purged)
     }
@@ -409,8 +426,8 @@ fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_
                 });
                 match (is_copy, is_alias) {
                     (true, _) => member.place = place,
-                    (_, true) => member.readdress(place),
-                    _ => member.succeed(place),
+                    (_, true) => member.readdress(place, live.epoch + 1),
+                    _ => member.succeed(place, live.epoch + 1),
                 }
             }
             None => {

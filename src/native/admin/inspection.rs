@@ -176,9 +176,7 @@ impl Node<'_> {
         let keys = connection.query::<u64>(&redis::cmd("DBSIZE")).await.ok();
         let has_record = !store::read_head(connection).await?.is_empty();
         report.keys = keys.map(|keys| keys.saturating_sub(has_record.into()));
-        let watchers =
-            connection.query::<(String, u32)>(redis::cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello")).await;
-        self.is_watched = watchers.is_ok_and(|(_, count)| count > 0);
+        self.is_watched = is_watched(connection).await;
         self.saves_nothing = matches!(Persistence::of(connection).await, Ok(Persistence::None));
         let probes =
             [("CLIENT", &["GETNAME"][..]), ("COMMAND", &["COUNT"]), ("MEMORY", &["USAGE", crate::native::RECORD_KEY])];
@@ -189,6 +187,12 @@ impl Node<'_> {
         }
         Ok(())
     }
+}
+
+/// Sentinels find each other through a channel on every server that they watch.
+pub(crate) async fn is_watched(server: &Connection) -> bool {
+    let watchers = server.query::<(String, u32)>(redis::cmd("PUBSUB").arg("NUMSUB").arg("__sentinel__:hello")).await;
+    watchers.is_ok_and(|(_, count)| count > 0)
 }
 
 /// Servers are told apart by the ids that they report, since one server can have many addresses.

@@ -11,6 +11,7 @@ mod id_keys;
 pub(crate) mod inspection;
 mod load;
 pub(crate) mod persistence;
+pub(crate) mod promotion;
 mod repair;
 pub(crate) mod room;
 pub(crate) mod scan;

@@ -187,6 +187,15 @@ impl Engine {
         }
     }
 
+    /// Asks replicas whether one of them has become its shard's primary.
+    pub(super) async fn inquire(self: Arc<Self>, replicas: Vec<Shard>) {
+        let Some(view) = self.view() else { return };
+        if let Ok(Some(found)) = glance(&self.network, &self.listing(), Some(&view.deployment), &replicas).await {
+            _ = self.learn(&mut self.knowledge.lock(), &found);
+        }
+        tokio::time::sleep(SEARCH_INTERVAL).await
+    }
+
     /// Follows a deployment, if it is newer than the one that is known.
     fn learn(self: &Arc<Self>, knowledge: &mut Knowledge, found: &Deployment) -> Result<()> {
         let is_newer = knowledge.deployment.as_ref().is_none_or(|known| {

@@ -11,6 +11,7 @@ use crate::native::guard::CHECK_INTERVAL;
 use crate::native::guard::names::Answer;
 use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT};
 use crate::native::guard::store::{self, Found};
+use crate::native::guard::survey::replicas_as_primaries;
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
@@ -90,6 +91,8 @@ struct Keeper<'a> {
     /// When the record last changed.
     changed_at: Instant,
     role_checked_at: Instant,
+    /// The question to the replicas, while one of them is missing.
+    inquiry: Option<Task>,
     /// The revision that the link has been asked to answer, and the first ticket that was given out after that.
     asked: Option<(String, u64)>,
     answer: Option<Answer>,
@@ -151,7 +154,17 @@ impl<'a> Keeper<'a> {
             let link = Arc::new(engine.connect(shard, address.clone(), protocol).await?);
             require_primary(&link).await?;
             let (found, now) = (store::read(&link.connection).await?, Instant::now());
-            Ok(Self { engine, nodes, link, found, changed_at: now, role_checked_at: now, asked: None, answer: None })
+            Ok(Self {
+                engine,
+                nodes,
+                link,
+                found,
+                changed_at: now,
+                role_checked_at: now,
+                inquiry: None,
+                asked: None,
+                answer: None,
+            })
         };
         tokio::select! {
             keeper = connect => keeper,
@@ -248,8 +261,9 @@ impl<'a> Keeper<'a> {
                 (self.found, self.changed_at) = (store::read(&link.connection).await?, Instant::now());
             }
             if self.role_checked_at.elapsed() >= CHECK_INTERVAL || is_pausing {
-                require_primary(&link).await?;
+                let followers = require_primary(&link).await?;
                 self.role_checked_at = Instant::now();
+                self.inquire_after_replicas(followers);
             }
             let needs_lease = |record: &Record| record.own.handover.paused || record.deployment.migration.is_some();
             if !wants_lease && self.found.record.as_ref().is_some_and(needs_lease) {
@@ -276,6 +290,14 @@ impl<'a> Keeper<'a> {
         link.head.lock().clone_from(&self.found.head);
         link.checked.notify_waiters();
         Ok(())
+    }
+
+    /// A primary that hung or was cut off together with this client does not know that a replica has taken its place.
+    fn inquire_after_replicas(&mut self, followers: Option<usize>) {
+        let replicas = replicas_as_primaries(&self.nodes.shard.read());
+        if followers.is_some_and(|count| count < replicas.len()) && self.inquiry.as_ref().is_none_or(Task::has_ended) {
+            self.inquiry = Some(Task::spawn(self.engine.clone().inquire(replicas)));
+        }
     }
 
     /// The new name follows every command in the shared connection's queue, so the server shows it only after them.
@@ -317,12 +339,16 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// A user who may not ask finds out from the next write.
-async fn require_primary(link: &Link) -> Result<()> {
-    if !link.run.is_empty() && store::read_info(&link.connection, "replication").await?.is_replica() {
+/// Gives how many replicas follow it. A user who may not ask finds out from the next write.
+async fn require_primary(link: &Link) -> Result<Option<usize>> {
+    if link.run.is_empty() {
+        return Ok(None);
+    }
+    let replication = store::read_info(&link.connection, "replication").await?;
+    if replication.is_replica() {
         return Err(Error::Unavailable(format!("{} is a replica, not a primary", link.connection.server)));
     }
-    Ok(())
+    Ok(replication.text("connected_slaves").parse().ok())
 }
 
 fn deposed_by(promoted: &Address) -> Error {

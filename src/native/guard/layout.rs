@@ -59,6 +59,9 @@ pub(crate) struct Member {
     /// Its earlier primaries and Sentinels.
     #[serde(skip_serializing_if = "is_default")]
     pub former: Vec<String>,
+    /// The epoch at which it left the last of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub readdressed: u32,
     /// How many times ids have been cut over to it. A server whose record has fewer lacks some of its ids.
     #[serde(skip_serializing_if = "is_default")]
     pub received: u32,
@@ -218,19 +221,20 @@ impl Member {
         self.former.iter().any(|former| is_same_server(former, address))
     }
 
-    /// Whether a file gives it a primary or a Sentinel that it has left.
+    /// Whether a shard in a file has a primary or a Sentinel that this one has left.
     pub fn has_left(&self, listed: &Shard) -> bool {
         Place::of(listed).entrances().any(|address| self.was_at(address))
     }
 
     /// Gives it another primary, which puts the old one out of use for good.
-    pub fn succeed(&mut self, place: Place) {
-        self.readdress(place);
+    pub fn succeed(&mut self, place: Place, epoch: u32) {
+        self.readdress(place, epoch);
         self.term += 1;
     }
 
-    /// Files that name its earlier address are out of date afterwards.
-    pub fn readdress(&mut self, place: Place) {
+    /// Files from before this epoch that name an earlier address are out of date afterwards.
+    pub fn readdress(&mut self, place: Place, epoch: u32) {
+        self.readdressed = epoch;
         self.former.extend(std::mem::replace(&mut self.place, place).entrances().cloned());
         self.former.retain(|former| self.place.entrances().all(|present| !is_same_server(present, former)));
         self.former.drain(..self.former.len().saturating_sub(FORMER_PRIMARIES));

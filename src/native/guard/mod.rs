@@ -131,9 +131,8 @@ pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
 
 /// Whether the servers have been changed since this file was written.
 pub(crate) fn is_out_of_date(layout: &Layout, listing: &Listing) -> bool {
-    let names_former = |member| reach::elsewhere(member, listing).is_some_and(|listed| member.has_left(&listed));
-    let epoch = listing.file().epoch.unwrap_or(0);
-    epoch < layout.edited || epoch < layout.epoch && layout.shards.iter().any(names_former)
+    listing.file().epoch.unwrap_or(0) < layout.edited
+        || layout.shards.iter().any(|member| reach::is_left_behind(member, listing))
 }
 
 /// What to do about a file that differs from the servers.

@@ -131,7 +131,7 @@ async fn find_in_other_database(connection: &Connection, shard: &Shard, info: &I
     None
 }
 
-fn replicas_as_primaries(shard: &Shard) -> Vec<Shard> {
+pub(crate) fn replicas_as_primaries(shard: &Shard) -> Vec<Shard> {
     let Servers::Fixed { replicas, .. } = shard.servers() else { return Vec::new() };
     replicas.iter().map(|replica| shard.on(replica.clone())).collect()
 }

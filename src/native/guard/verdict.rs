@@ -84,7 +84,7 @@ pub(crate) fn judge(survey: &Survey, found: &Deployment, listing: &Listing, witn
                         member.place.replicas.iter().filter(|replica| Some(*replica) != place.primary.as_ref());
                     place.replicas = others.chain(&member.place.primary).cloned().collect();
                 }
-                member.succeed(place);
+                member.succeed(place, found.epoch + 1);
             }
             *shard = visit.shard.at(shard.index());
         }
@@ -119,7 +119,11 @@ fn stand_in<'a>(
     if let Some((visit, (seen, record))) = listed.and_then(|visit| Some((visit, claim(visit)?))) {
         let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
         let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));
-        return (!is_successor || is_gone && !seen.is_half_promoted()).then_some((visit, is_successor));
+        // A former primary that was a replica for a while has a current record, and restarts as a primary with old data.
+        let is_named = !seen.is_half_promoted() && !reach::is_left_behind(member, listing);
+        if !is_successor || is_gone && is_named {
+            return Some((visit, is_successor));
+        }
     }
     // The primary has handed over to one of its own replicas, and follows it.
     let follower = at_record.seen.as_ref().ok().filter(|seen| seen.info.is_replica())?;

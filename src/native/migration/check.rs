@@ -7,7 +7,7 @@ use super::{Event, Listener, Migration, Options, Step, compatibility, followers,
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
 use crate::native::admin::doctor::phase;
-use crate::native::admin::inspection::inspect;
+use crate::native::admin::inspection::{Node, inspect};
 use crate::native::admin::room::Memory;
 use crate::native::admin::scan::{Scan, exist};
 use crate::native::admin::shapes::{KeyShape, Shapes};
@@ -17,6 +17,7 @@ use crate::native::guard::reach;
 use crate::native::guard::survey::Survey;
 use crate::native::net::{Connection, try_concurrently};
 use crate::native::{Error, Phase, Result};
+use crate::topology::Address;
 use crate::{Placement, Shard};
 use serde::Serialize;
 
@@ -101,7 +102,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     }
     check.notes.extend(stranded.iter().map(|(index, address)| {
         format!(
-            "The former primary {address} becomes a replica of shard {}, which replaces its data.",
+            "The server {address} becomes a replica of the present primary of shard {}, which replaces its data.",
             live.name(*index)
         )
     }));
@@ -143,7 +144,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     if intent.changes_rules || intent.moves && live.migration.is_none() {
         let begun = Deployment::new(intent.begun(live, listing, options));
         Checker { site: &site, survey: &survey, intent: &intent, begun, options, check: &mut check }
-            .run(listener)
+            .run(&stranded, listener)
             .await?;
     }
     Ok(check)
@@ -160,12 +161,15 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    async fn run(mut self, listener: Listener<'_>) -> Result<()> {
+    async fn run(mut self, stranded: &[(usize, Address)], listener: Listener<'_>) -> Result<()> {
         let (site, network, begun, options) = (self.site, self.site.network, self.begun.clone(), self.options);
         let mut shards = reach::shards(&begun, site.listing)?;
         shards.iter_mut().zip(&site.findings).for_each(|(shard, finding)| *shard = finding.shard.clone());
         let nodes = inspect(network, &shards).await;
-        self.check.problems.extend(nodes.iter().flat_map(|node| node.report.problems.clone()));
+        let will_be_mended = |node: &&Node<'_>| stranded.iter().any(|(_, it)| it.to_string() == node.report.address);
+        self.check
+            .problems
+            .extend(nodes.iter().filter(|node| !will_be_mended(node)).flat_map(|node| node.report.problems.clone()));
         if !self.check.problems.is_empty() {
             return Ok(());
         }

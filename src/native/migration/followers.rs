@@ -1,14 +1,16 @@
 //! Points a shard's other servers at its primary.
 
 use crate::Shard;
+use crate::native::admin::promotion::{may_be_promoted, note_role};
 use crate::native::admin::site::Site;
+use crate::native::guard::record::Record;
 use crate::native::guard::store;
 use crate::native::net::{Connection, dial};
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
 
-/// Retired primaries that the file lists as replicas, and that follow nobody, with their shards' positions. A switch that
-/// is killed just after its decision leaves one.
+/// The listed replicas that are a retired primary or follow one, with their shards' positions. A switch that is killed just
+/// after its decision leaves them so.
 pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
     let mut stranded = Vec::new();
     for (index, member) in site.deployment.shards.iter().enumerate() {
@@ -20,12 +22,27 @@ pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
                 continue;
             };
             let record = found.record.filter(|record| record.is_of(&member.name, &site.deployment));
-            if !info.is_replica() && record.is_some_and(|record| record.own.term < member.term) {
+            let follows_former = member.was_at(&format!("{}:{}", info.text("master_host"), info.text("master_port")));
+            let is_retired = |record: Record| !info.is_replica() && record.own.term < member.term;
+            if record.is_some_and(|record| follows_former || is_retired(record)) {
                 stranded.push((index, address.clone()));
             }
         }
     }
     stranded
+}
+
+/// Does what is left of switches that have stopped after their decision.
+pub(super) async fn finish_switches(site: &Site<'_>) -> Result<()> {
+    for (index, member) in site.deployment.shards.iter().enumerate().filter(|(_, member)| member.term > 0) {
+        if member.place.primary.is_some() && site.primary(index).is_ok_and(|it| may_be_promoted(&it.seen.info)) {
+            note_role(&site.connect(index).await?).await?;
+        }
+    }
+    for (index, follower) in stranded(site).await {
+        repoint(site, site.shard(index), &site.primary(index)?.seen.address, vec![follower]).await?;
+    }
+    Ok(())
 }
 
 /// Only a server that holds this shard's data, or none, is made to copy the primary. `doctor` tells of the others.
@@ -79,5 +96,5 @@ pub(super) async fn follow(server: &Connection, shard: &Shard, primary: Option<&
         )),
         other => other,
     })?;
-    server.replies(redis::pipe().cmd("CONFIG").arg("REWRITE")).await.map(drop)
+    note_role(server).await.map(drop)
 }

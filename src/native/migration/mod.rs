@@ -287,11 +287,7 @@ impl Migration {
             let (site, survey) = Site::look(&self.network, &self.listing).await?;
             let intent = Intent::of(&site, &options)?;
             let Some(switch) = switch_plan::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
-                for (index, _) in followers::stranded(&site).await {
-                    let (shard, primary) = (site.shard(index), &site.primary(index)?.seen.address);
-                    followers::repoint(&site, shard, primary, self.network.replica_addresses(shard).await?).await?;
-                }
-                return Ok(switched > 0);
+                return followers::finish_switches(&site).await.map(|()| switched > 0);
             };
             let mut site = Site::settle(&self.network, &self.listing, Some(&site.deployment)).await?;
             if site.deployment.is_unrecorded() {

@@ -102,6 +102,10 @@ impl Server {
         self.record.lock().0.clone()
     }
 
+    pub fn record_head(&self) -> Vec<u8> {
+        self.record.lock().1.clone()
+    }
+
     pub fn set_record(&self, own: Own, head: Vec<u8>) {
         *self.record.lock() = (own, head);
     }

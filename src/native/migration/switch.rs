@@ -7,6 +7,7 @@ use super::pause::{Pause, resume};
 use super::server::Server;
 use super::{Options, compatibility};
 use crate::Shard;
+use crate::native::admin::promotion::{note_role, restarts_as_replica};
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Place, random_id};
@@ -20,6 +21,9 @@ use std::time::{Duration, Instant};
 const SENTINEL_WAIT: Duration = Duration::from_secs(10);
 /// By default a primary waits five seconds for more replicas before it begins to send its data.
 const COPY_START_WAIT: Duration = Duration::from_secs(20);
+
+const UNDONE: &str = "was started as a replica and has no configuration file that it can rewrite, so after a restart it \
+    would copy the old primary over all later writes";
 
 pub(super) struct Switch {
     /// The shard's position in the site.
@@ -78,16 +82,18 @@ impl Switch {
         let address = network.primary_address(&self.listed).await?;
         let new = network.connect_for_long_work(&self.listed, &address).await?;
         let mut followers = network.replica_addresses(&self.listed).await?;
+        let mut would_be_undone = false;
         match self.kind {
             Kind::BySentinels => {
                 return self.with_old_primary(site, async |server| fail_over(site, server, options).await).await;
             }
             Kind::SameServer => {
                 let mut layout = site.deployment.next();
-                layout.shards[self.index].readdress(Place::of(&self.listed));
+                layout.shards[self.index].readdress(Place::of(&self.listed), site.deployment.epoch + 1);
                 return site.announce(&Deployment::new(layout), |_| ()).await;
             }
             Kind::Promotion { .. } => {
+                would_be_undone = restarts_as_replica(&new).await?;
                 follow(&new, &self.listed, None).await?;
                 let deployment = self.succeeded(site);
                 tell_promoted(&new, &deployment).await?;
@@ -95,6 +101,11 @@ impl Switch {
                 save(site, &new).await?;
             }
             Kind::Planned { is_following } => {
+                if is_following && restarts_as_replica(&new).await? {
+                    return Err(Error::Refused(format!(
+                        "{address} {UNDONE}; start it without replicaof, and make it a replica with the command REPLICAOF"
+                    )));
+                }
                 let old_address = &site.primary(self.index)?.seen.address;
                 let switch = async |server: &Server| {
                     if !is_following {
@@ -108,12 +119,19 @@ impl Switch {
             }
         }
         followers.extend(network.replica_addresses(old).await.unwrap_or_default());
-        repoint(site, &self.listed, &address, followers).await
+        repoint(site, &self.listed, &address, followers).await?;
+        if would_be_undone {
+            return Err(Error::Refused(format!(
+                "{address} is the primary now, but {UNDONE}; remove replicaof from its command line or its file, which needs \
+                 no restart, and run `shardwise migrate` again"
+            )));
+        }
+        Ok(())
     }
 
     fn succeeded(&self, site: &Site<'_>) -> Deployment {
         let mut layout = site.deployment.next();
-        layout.shards[self.index].succeed(Place::of(&self.listed));
+        layout.shards[self.index].succeed(Place::of(&self.listed), site.deployment.epoch + 1);
         Deployment::new(layout)
     }
 
@@ -138,6 +156,7 @@ impl Switch {
     async fn switch_over(&self, site: &Site<'_>, old: &Server, new: &Connection, options: &Options) -> Result<()> {
         prepare_successors(site, old, std::slice::from_ref(new), options).await?;
         let (pause, deployment) = (Pause::begin(site, old, options).await?, self.succeeded(site));
+        let promoted_head = old.record_head();
         let promote = async {
             replicate(&old.reader, std::slice::from_ref(new), Duration::from_secs(1)).await?;
             new.query::<()>(redis::cmd("REPLICAOF").arg("NO").arg("ONE")).await
@@ -153,11 +172,12 @@ impl Switch {
         let run = new.info("server").await?.run().to_owned();
         let mut own = Own { run, term: deployment.shards[self.index].term, ..old.own() };
         own.handover.paused = true;
-        new.query::<()>(&redis::Cmd::set(crate::native::RECORD_KEY, Record::new(own, deployment.clone()).encode()))
-            .await?;
-        new.query::<()>(&redis::Cmd::del(FENCE_KEY)).await?;
+        // If this fails, a client or a later run has been there first, and may have gone much further.
+        if store::replace(new, &promoted_head, &Record::new(own, deployment.clone())).await? {
+            new.query::<()>(&redis::Cmd::del(FENCE_KEY)).await?;
+        }
         pause.end_on(new).await?;
-        follow(new, &self.listed, None).await?;
+        note_role(new).await?;
         site.announce(&deployment, |own| own.handover.paused = false).await
     }
 }

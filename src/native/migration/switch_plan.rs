@@ -5,6 +5,7 @@ use super::switch::{Kind, Switch};
 use super::{Options, compatibility, problems};
 use crate::Shard;
 use crate::native::admin::doctor::describe_loss;
+use crate::native::admin::inspection::is_watched;
 use crate::native::admin::room::Memory;
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::Place;
@@ -87,6 +88,10 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
             require_holdable(site, index, options).await?;
             if let Some(loss) = site.loss(index) {
                 return refuse(&describe_loss(name, loss));
+            } else if is_watched(&site.connect(index).await?).await {
+                return refuse(
+                    "Sentinels that the file does not name watch it, and would undo the switch; run SENTINEL REMOVE on each",
+                );
             } else if let Some(other) = other_database(&old.seen.info, listed) {
                 return refuse(&format!(
                     "its server also holds database {other}, which would become read-only; give the shard a new name, and its keys are moved"
@@ -135,6 +140,12 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
         Err(Error::Unavailable(_)) if new.info.text("master_link_status") == "up" => {
             return refuse(
                 "its primary does not answer here, but still feeds its replicas; run this where it does, or stop it",
+            );
+        }
+        Err(Error::Unavailable(_)) if record.is_some_and(|it| it.own.term < site.deployment.shards[index].term) => {
+            return refuse(
+                "its primary is down, and this server has nothing that was written since that one took over; start the primary \
+                 again, or accept the loss with REPLICAOF NO ONE and `shardwise adopt`",
             );
         }
         Err(Error::Unavailable(_)) if new.info.is_replica() && record.is_some() => {
