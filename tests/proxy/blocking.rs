@@ -21,6 +21,19 @@ fn a_thousand_blocked_callers_delay_nobody() {
 }
 
 #[test]
+fn a_pop_with_a_short_timeout_outwaits_a_restart() {
+    let mut site = Site::new("");
+    let (list, mut worker, mut other) = (site.key_on("a", "jobs"), site.caller(), site.caller());
+    worker.gets(&format!("RPUSH {list} job"), "1");
+    site.shards[0].save();
+    site.shards[0].kill();
+    worker.send(&format!("BRPOP {list} 0.1"));
+    eventually("other commands fail", || other.ask(&format!("LLEN {list}")).starts_with("-UNAVAILABLE"));
+    site.shards[0].restart().unwrap();
+    assert_eq!(worker.next(), format!("[{list} job]"));
+}
+
+#[test]
 fn a_timeout_that_only_redis_takes_for_a_number_stalls_nobody() {
     let site = Site::new("");
     site.caller().gets("BLPOP k:1:l 0x100", "nil").gets("BLPOP k:1:l -0.0001", "nil").gets("INCR k:1:n", "1");

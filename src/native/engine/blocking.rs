@@ -17,6 +17,8 @@ const SLICE: Duration = Duration::from_secs(1);
 /// While its id is about to be cut over, a command is tried this often without blocking.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const OUTAGE_INTERVAL: Duration = Duration::from_millis(100);
+/// A worker that polls a queue outlives a lost connection, but often not an error reply. So it gets a late answer.
+const OUTAGE_WAIT: Duration = Duration::from_secs(60);
 
 impl Engine {
     /// Between two slices, where nothing can be lost, it gives up with `None` if it `should_stop`.
@@ -45,7 +47,7 @@ impl Engine {
                 Ok(_) if is_over() => return Ok(Some(Bytes::from_static(write::null_array(protocol)))),
                 Ok(_) => {}
                 Err(Error::Unavailable(_) | Error::OutcomeUnknown(_))
-                    if self.options.serves_connections && !is_over() =>
+                    if self.options.serves_connections && started.elapsed() < timeout.max(OUTAGE_WAIT) =>
                 {
                     tokio::time::sleep(OUTAGE_INTERVAL).await;
                 }
