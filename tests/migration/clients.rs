@@ -80,6 +80,7 @@ async fn a_blocked_pop_and_a_subscriber_from_before_the_move_hear_the_target() {
     let publish = async |text: &str| send::<u32>(client.write(&id), &format!("PUBLISH news {text}")).await.unwrap();
     assert_eq!(publish("before").await, 1);
     change.finish("").await;
+    b.exec("CONFIG RESETSTAT");
     assert_eq!((publish("after").await, b.calls("publish")), (1, 1));
     send::<u32>(client.write(&id), &format!("RPUSH k:{id}:queue job")).await.unwrap();
     assert_eq!(popped.await.unwrap().unwrap().1, "job");

@@ -55,6 +55,30 @@ fn strays_go_home_and_conflicts_are_kept_until_they_are_saved_and_deleted() {
 }
 
 #[test]
+fn strays_outlast_a_crash_of_their_home_after_the_repair_and_during_it() {
+    let (a, mut b) = (server(), server_with(&["save 3600 1"]));
+    let file = file_of([&a, &b]);
+    let cli = Cli::new(&file);
+    fill(&file, "home");
+    let strays = |name: &str| Vec::from_iter(ids_on(&file, "b").take(5).map(|id| format!("k:{id}:{name}")));
+    write_directly(&a, strays("first").into_iter());
+    cli.run("repair --yes").succeeds();
+    b.restart().unwrap();
+    assert!(strays("first").iter().all(|key| b.get(key).is_some()));
+
+    write_directly(&a, strays("second").into_iter());
+    b.exec("ACL SETUSER default -bgsave");
+    let failed = Outcome::from(cli.command("repair --yes").env("TMPDIR", cli.path("")).output().unwrap()).fails();
+    b.restart().unwrap();
+    let folder = failed.stderr.split(' ').find(|word| word.contains("shardwise-repair-")).unwrap();
+    let mut pipe = std::process::Command::new("redis-cli");
+    pipe.args(["-p", &a.port().to_string(), "--pipe"]).stdin(std::fs::File::open(format!("{folder}/a.resp")).unwrap());
+    Outcome::from(pipe.output().unwrap()).succeeds();
+    cli.run("repair --yes").succeeds();
+    assert!(strays("second").iter().all(|key| b.get(key).is_some()));
+}
+
+#[test]
 fn an_interrupted_repair_leaves_each_key_in_one_place() {
     const STRAYS: usize = 20_000;
     let [a, b] = servers();

@@ -148,3 +148,75 @@ fn two_shards_switch_back_in_one_edit() {
     }
     assert_eq!(count(&first, "kept"), IDS);
 }
+
+fn saving_server() -> LocalServer {
+    server_with(&["save 3600 1"])
+}
+
+#[test]
+fn a_shard_that_crashes_after_a_promotion_still_tells_old_files_of_it() {
+    for command in ["migrate --yes", "adopt --yes"] {
+        let (mut old, mut b) = (server(), saving_server());
+        let (new, first) = (replica_of(&old), file_of([&old, &b]));
+        let cli = Cli::new(&first);
+        fill(&first, "before");
+        new.wait_until_following(&old);
+        [&old, &b].iter().for_each(|server| server.save());
+        old.kill();
+        if command.starts_with("adopt") {
+            new.exec("REPLICAOF NO ONE");
+        }
+        edit(&cli, |file| place(file, &new, &[]));
+        cli.run(command).succeeds();
+        [&mut old, &mut b].into_iter().for_each(|server| server.restart().unwrap());
+        fill(&first, "after");
+        assert_eq!(count(&cli.load("topology.json"), "after"), IDS, "{command}");
+    }
+}
+
+#[test]
+fn a_shard_that_was_down_during_a_promotion_is_told_of_it_by_any_client_that_knows() {
+    let [mut old, mut b] = servers();
+    let (new, first) = (replica_of(&old), file_of([&old, &b]));
+    let cli = Cli::new(&first);
+    fill(&first, "before");
+    new.wait_until_following(&old);
+    [&old, &b].iter().for_each(|server| server.save());
+    [&mut old, &mut b].into_iter().for_each(LocalServer::kill);
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("migrate --yes --replica-wait 1").fails();
+    b.restart().unwrap();
+    Cli::new(&first).run(&format!("exec {} PING", id_on(&first, "b"))).succeeds();
+    let callers = Callers::start(&cli.load("topology.json"));
+    eventually("the record names the successor", || b.record()["topology"]["shards"][0]["primary"] == new.address());
+    callers.stop();
+}
+
+#[test]
+fn a_replica_that_a_restart_has_made_a_primary_takes_over_only_by_adoption() {
+    let [mut old, b, mut new] = servers();
+    new.exec(&format!("REPLICAOF 127.0.0.1 {}", old.port()));
+    let (first, cli) = with_replica(&old, &new, &[&b]);
+    new.save();
+    new.restart().unwrap();
+    fill(&first, "after");
+    old.kill();
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("migrate --yes").fails().says("may lack many writes");
+    cli.run("adopt --yes").succeeds();
+    assert_eq!(count(&first, "before"), filled(&new).len());
+}
+
+#[test]
+fn a_shrink_stays_finished_when_the_other_shard_crashes() {
+    let (mut a, mut b) = (saving_server(), saving_server());
+    let first = file_of([&a, &b]);
+    let cli = Cli::new(&first);
+    fill(&first, "kept");
+    edit(&cli, |file| _ = file["shards"].as_array_mut().unwrap().pop());
+    cli.run("migrate --yes").succeeds();
+    b.kill();
+    a.restart().unwrap();
+    cli.run("doctor").succeeds();
+    assert_eq!(count(&first, "kept"), IDS);
+}

@@ -69,6 +69,23 @@ fn a_rule_is_refused_if_it_would_hide_keys_that_were_written_after_its_check() {
 }
 
 #[test]
+fn adopt_refuses_new_rules_that_would_hide_keys_written_while_it_asks() {
+    let shards = servers::<2>();
+    let mut file = file_of(&shards);
+    file["keys"] = json!(["k:<id>:*", "job:<id>"]);
+    fill(&file, "kept");
+    let mut edited = file.clone();
+    edited["keys"] = json!(["k:<id>:*", "job:<id>:*", "job:<id>"]);
+    block_on(async {
+        let adoption = shardwise::native::admin::Adoption::prepare(topology(&edited), &|_, _| ()).await.unwrap();
+        assert_eq!(adoption.objection(), None);
+        let jobs = (0..20).map(|id| (format!("{id}:y"), shardwise::native::redis::Cmd::set(format!("job:{id}:y"), 1)));
+        assert!(client(&file).write_batch(jobs).await.iter().all(Result::is_ok));
+        assert!(adoption.commit().await.unwrap_err().to_string().contains("out of view"));
+    });
+}
+
+#[test]
 fn another_programs_keys_on_a_joining_server_are_never_deleted() {
     let [a, b, c] = servers();
     let first = file_of([&a, &b]);

@@ -152,7 +152,7 @@ fn an_expiry_that_only_the_copy_has_noticed_is_announced_by_the_owner() {
     let mut migrator = cli.command("migrate --yes --wait").spawn().unwrap();
     let copy = || target.keys().into_iter().find(|key| key.starts_with("k:"));
     eventually("a key is copied", || copy().is_some());
-    eventually("the subscriber is on the target", || target.info("pubsub_channels") == "1");
+    eventually("the subscriber is on the target", || target.info("pubsub_channels") != "0");
     let key = copy().unwrap();
     caller.gets(&format!("PEXPIRE {key} 3000"), "1");
     assert_eq!(subscriber.next(), format!("[message __keyevent@0__:expired {key}]"));

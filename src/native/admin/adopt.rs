@@ -4,6 +4,7 @@
 use super::Progress;
 use super::callers::{self, Callers};
 use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
+use super::durability::persist;
 use super::promotion::{may_be_promoted, note_role};
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
@@ -262,8 +263,8 @@ impl Adoption {
         self.primaries.iter().any(|(shard, new, _)| {
             let is_from_old = new.found.record.as_ref().is_some_and(|record| record.own.run == old.run());
             // Since Redis 7 a snapshot brings its primary's replication id along.
-            let was_replica = new.info.text("master_replid2") == old.info.text("master_replid")
-                && new.info.text("total_net_repl_input_bytes") != "0";
+            let was_replica =
+                new.info.text("master_replid2") == old.info.text("master_replid") && new.info.may_have_followed();
             shard.name() == name && is_from_old && !was_replica
         })
     }
@@ -286,15 +287,11 @@ impl Adoption {
     }
 
     /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged. It refuses
-    /// if an earlier primary has taken writes since then that would be lost.
+    /// if callers have since written something that would be lost or hidden.
     ///
     /// Only a cache that [`purges`](Self::purges) loses any. A migration does that under a hold, but needs every shard.
     pub async fn commit(self) -> Result<u64> {
-        // Callers have been running while the operator made up their mind.
-        for earlier in self.superseded.iter().filter(|visit| self.objection_to_retiring(visit).is_none()) {
-            let now = survey::visit(&self.network, earlier.shard.clone()).await;
-            self.objection_to_retiring(&now).map_or(Ok(()), |objection| Err(Error::Refused(objection)))?;
-        }
+        self.require_no_new_objection().await?;
         let mut purged = self.purge(self.live.as_ref()).await?;
         // The earlier primaries go first, so that no shard has two at any moment.
         for visit in &self.superseded {
@@ -326,13 +323,33 @@ impl Adoption {
             },
         );
         try_concurrently(writes).await?;
-        for ((shard, seen, _), member) in self.primaries.iter().zip(&self.adopted.shards) {
-            if member.term > 0 && !shard.has_sentinels() && may_be_promoted(&seen.info) {
-                note_role(&self.network.connect_admin(shard, &seen.address).await?).await?;
-            }
-        }
         purged += self.purge(Some(&self.adopted)).await?;
+        let retired = self.superseded.iter().filter_map(|visit| Some((&visit.shard, visit.seen.as_ref().ok()?)));
+        let servers = self.primaries.iter().map(|(shard, seen, _)| (shard, seen)).chain(retired);
+        try_concurrently(Vec::from_iter(servers.map(|(shard, seen)| self.make_lasting(shard, seen)))).await?;
         Ok(purged)
+    }
+
+    /// Callers have been running while the operator made up their mind.
+    async fn require_no_new_objection(&self) -> Result<()> {
+        let refuse = |objection: Option<String>| objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)));
+        let changes_rules = self.live.as_ref().is_some_and(|live| live.rules != self.adopted.rules);
+        if (changes_rules || self.changes_placement()) && !self.purges() && self.objection().is_none() {
+            refuse(Self::prepare(Listing::clone(&self.listing), &|_, _| ()).await?.objection())?;
+        }
+        for earlier in self.superseded.iter().filter(|visit| self.objection_to_retiring(visit).is_none()) {
+            refuse(self.objection_to_retiring(&survey::visit(&self.network, earlier.shard.clone()).await))?;
+        }
+        Ok(())
+    }
+
+    async fn make_lasting(&self, shard: &Shard, seen: &Seen) -> Result<()> {
+        let server = self.network.connect_for_long_work(shard, &seen.address).await?;
+        let has_successor = self.adopted.member(shard.name()).is_some_and(|member| member.term > 0);
+        if has_successor && !shard.has_sentinels() && may_be_promoted(&seen.info) {
+            note_role(&server).await?;
+        }
+        persist(&server, false).await
     }
 
     /// Deletes the keys of a cache that their shard does not own in this deployment, or may not.

@@ -91,9 +91,9 @@ impl Diagnosis {
                 }
                 Err(error) => {
                     self.add_problem(error.to_string());
-                    let answers = survey.at(site.shard(index)).is_some_and(|visit| visit.seen.is_ok());
-                    if matches!(error, Error::Unavailable(_)) && !answers && member.place.primary.is_some() {
-                        self.problems.push(describe_outage(member));
+                    if matches!(error, Error::Unavailable(_)) && member.place.primary.is_some() {
+                        let answers = survey.at(site.shard(index)).is_some_and(|visit| visit.seen.is_ok());
+                        self.problems.push(describe_outage(member, answers));
                     }
                 }
             }
@@ -190,7 +190,15 @@ fn risks(servers: &[Node<'_>]) -> Vec<String> {
     risks
 }
 
-fn describe_outage(member: &Member) -> String {
+/// A recorded primary that answers and cannot serve is a replica.
+fn describe_outage(member: &Member, answers: bool) -> String {
+    if answers {
+        return format!(
+            "shard {} has no primary; if a restart has undone the promotion of {}, run REPLICAOF NO ONE on it, remove replicaof \
+             from its configuration, and run `shardwise migrate`",
+            member.name, member.place
+        );
+    }
     let way = match member.place.replicas.is_empty() {
         true => "restore a backup on another server, name that in the file and run `shardwise adopt`",
         false => "make a replica its primary in the file and run `shardwise migrate`",

@@ -1,6 +1,6 @@
 //! Visits every primary, replica and Sentinel, and holds each against the job that it is given.
 
-use super::persistence::Persistence;
+use super::durability::Persistence;
 use super::room::Memory;
 use crate::Shard;
 use crate::native::guard::store;
@@ -219,10 +219,6 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
             .filter_map(|other| Some((other, other.info.as_ref()?)))
     };
     let problem = match (report.role, info.is_replica()) {
-        (NodeRole::Primary, true) if info.text("master_link_status") == "down" && !shard.has_sentinels() => format!(
-            "is listed as a primary, but is a replica of {follows}, which it does not reach; if a restart has undone its \
-             promotion, run REPLICAOF NO ONE on it, and remove --replicaof from its command line"
-        ),
         (NodeRole::Primary, true) => {
             format!("is listed as a primary, but is a replica of {follows}; `shardwise export` shows the one in use")
         }

@@ -5,6 +5,7 @@
 
 use super::census::{self, Method, Sizing, Standing};
 use super::donor::Donor;
+use super::durability::make_lasting;
 use super::scan::{Scan, exist};
 use super::site::Site;
 use super::strays::{self, KEYS_AT_ONCE, Remover};
@@ -12,12 +13,12 @@ use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{Loss, Record};
 use crate::native::guard::{self, Listing, store};
 use crate::native::keys::show_key;
-use crate::native::net::{Connection, Network};
+use crate::native::net::{Connection, Network, try_concurrently};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// So many keys of each shard are enough to tell a wrong rule.
 const SAMPLED_KEYS: u64 = 10_000;
@@ -274,16 +275,37 @@ impl Repair {
     ///
     /// Once `must_stop` says so it ends between two keys, and another run does the rest.
     pub async fn run(&self, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
+        if let Some(folder) = &self.options.folder {
+            return self.carry_out(folder, witness, must_stop).await;
+        }
+        // A key that has been sent home is on no server's disk until that one has saved.
+        let refuge = tempfile::Builder::new().prefix("shardwise-repair-").tempdir();
+        let refuge = refuge.map_err(|error| Error::Config(format!("cannot make a temporary folder: {error}")))?;
+        self.carry_out(refuge.path(), witness, must_stop).await.map_err(|error| {
+            if refuge.path().read_dir().is_ok_and(|mut files| files.next().is_none()) {
+                return error;
+            }
+            Error::Refused(format!(
+                "{error}; if a server has lost keys that it was sent, load each file in {} into the shard of its name with \
+                 `redis-cli --pipe`, and repair again",
+                refuge.keep().display()
+            ))
+        })
+    }
+
+    /// The keys that are sent home are saved in `refuge` first.
+    async fn carry_out(&self, refuge: &Path, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
         let (mut fates, mut trimmed) = (Fates::default(), Vec::new());
         for (holder, server) in self.holders() {
-            let mut remover = Remover::new(&self.deployment, holder, server, self.options.folder.as_deref());
+            let [mut sender, mut remover] = [Some(refuge), self.options.folder.as_deref()]
+                .map(|folder| Remover::new(&self.deployment, holder, server, folder));
             let (mut scan, before) = (Scan::new(server), fates.clone());
             while let Some(page) = scan.next_page().await?.filter(|_| !must_stop()) {
                 for Batch { home, fate, keys } in
                     batches(page, |key| self.fate(key, holder)).into_iter().take_while(|_| !must_stop())
                 {
                     let (count, conflicts) = match home.filter(|_| fate == Fate::Send) {
-                        Some(home) => remover.send(&keys, &self.primaries[home]).await?,
+                        Some(home) => sender.send(&keys, &self.primaries[home]).await?,
                         None => (remover.delete(&keys).await?, Vec::new()),
                     };
                     fates.add(fate, count);
@@ -300,6 +322,9 @@ impl Repair {
         }
         for donor in &self.donors {
             self.copy_from(donor, &mut fates, must_stop).await?;
+        }
+        if fates.send > 0 {
+            try_concurrently(self.primaries.iter().map(|primary| make_lasting(primary, 0, primary.timeout))).await?;
         }
         self.note_trimmed(&trimmed).await.map(|()| fates)
     }

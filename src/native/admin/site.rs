@@ -1,5 +1,6 @@
 //! A deployment as the operator's tools find it.
 
+use super::durability::persist;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Place};
@@ -70,6 +71,20 @@ impl<'a> Site<'a> {
 
     pub async fn connect_all(&self) -> Result<Vec<Connection>> {
         try_concurrently((0..self.findings.len()).map(|index| self.connect(index))).await
+    }
+
+    /// Has the primaries that are up save their records. One that crashed and forgot a change would vouch for an old file.
+    pub async fn save(&self) -> Result<()> {
+        let save = |index| async move {
+            match persist(&self.connect(index).await?, false).await {
+                // It has just been replaced, and is copying its successor.
+                Err(error) if error.is_reply("LOADING") || error.is_reply("MASTERDOWN") => Ok(()),
+                outcome => outcome,
+            }
+        };
+        try_concurrently((0..self.findings.len()).filter(|&index| self.primary(index).is_ok()).map(save))
+            .await
+            .map(drop)
     }
 
     /// Whether the file knows a shard's recorded primary by another address.

@@ -91,7 +91,7 @@ struct Keeper<'a> {
     /// When the record last changed.
     changed_at: Instant,
     role_checked_at: Instant,
-    /// The question to the replicas, while one of them is missing.
+    /// A look at other servers, for which commands need not wait.
     inquiry: Option<Task>,
     /// The revision that the link has been asked to answer, and the first ticket that was given out after that.
     asked: Option<(String, u64)>,
@@ -286,6 +286,13 @@ impl<'a> Keeper<'a> {
                 Err(_) => engine.survey().await?,
             }
             has_surveyed = true;
+        }
+        // A server that was down during a switch would vouch for the old primary to any client with an old file.
+        let is_behind =
+            |record: &Record| engine.view().is_some_and(|view| record.deployment.misses_a_switch(&view.deployment));
+        if *link.head.lock() != self.found.head && self.found.record.as_ref().is_some_and(is_behind) {
+            let engine = engine.clone();
+            self.inquiry = Some(Task::spawn(async move { _ = engine.survey().await }));
         }
         link.head.lock().clone_from(&self.found.head);
         link.checked.notify_waiters();

@@ -162,6 +162,11 @@ impl Layout {
         self.epoch > other.epoch || self.epoch == other.epoch && self.founded < other.founded
     }
 
+    /// Whether it still has a primary that a newer layout has replaced. A migration keeps the records up to date by itself.
+    pub fn misses_a_switch(&self, newer: &Self) -> bool {
+        newer.migration.is_none() && newer.shards.iter().any(|member| member.readdressed > self.epoch)
+    }
+
     /// The same layout at the next epoch, ready to be changed and stored.
     pub fn next(&self) -> Self {
         let mut next = Self { epoch: self.epoch + 1, ..self.clone() };

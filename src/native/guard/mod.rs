@@ -131,8 +131,9 @@ pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
 
 /// Whether the servers have been changed since this file was written.
 pub(crate) fn is_out_of_date(layout: &Layout, listing: &Listing) -> bool {
-    listing.file().epoch.unwrap_or(0) < layout.edited
-        || layout.shards.iter().any(|member| reach::is_left_behind(member, listing))
+    let epoch = listing.file().epoch.unwrap_or(0);
+    let names_former = |member| reach::elsewhere(member, listing).is_some_and(|listed| member.has_left(&listed));
+    epoch < layout.edited || layout.shards.iter().any(|member| epoch < member.readdressed && names_former(member))
 }
 
 /// What to do about a file that differs from the servers.

@@ -32,13 +32,7 @@ pub(crate) fn elsewhere(member: &Member, listing: &Listing) -> Option<Shard> {
     listing.listed().shard(&member.name).filter(|listed| !member.place.is_same(&Place::of(listed))).cloned()
 }
 
-/// Whether the file is from before the shard left the place that it gives. A later one that gives it means to go back there.
-pub(crate) fn is_left_behind(member: &Member, listing: &Listing) -> bool {
-    listing.file().epoch.unwrap_or(0) < member.readdressed
-        && elsewhere(member, listing).is_some_and(|listed| member.has_left(&listed))
-}
-
-/// The place that the file gives, if a client may turn to it. Sentinels know better than a file from before they were recorded.
+/// The same, if a client may turn to it. Sentinels know better than a file from before they were recorded.
 pub(crate) fn fallback(member: &Member, listing: &Listing) -> Option<Shard> {
     elsewhere(member, listing).filter(|listed| member.place.primary.is_some() || !member.has_left(listed))
 }

@@ -119,9 +119,9 @@ fn stand_in<'a>(
     if let Some((visit, (seen, record))) = listed.and_then(|visit| Some((visit, claim(visit)?))) {
         let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
         let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));
-        // A former primary that was a replica for a while has a current record, and restarts as a primary with old data.
-        let is_named = !seen.is_half_promoted() && !reach::is_left_behind(member, listing);
-        if !is_successor || is_gone && is_named {
+        // A replica can also become a primary by a restart, and then stops following at a time that nobody knows.
+        let is_promoted = seen.info.may_have_followed() && !seen.is_half_promoted() && !member.has_left(&visit.shard);
+        if !is_successor || is_gone && is_promoted {
             return Some((visit, is_successor));
         }
     }
@@ -153,7 +153,9 @@ impl Judge<'_> {
         let stored = seen.found.record.as_ref();
         let is_trusted = stored.is_some_and(|record| is_trusted(record, seen.run(), deployment, name));
         let record = match stored {
-            Some(record) if is_trusted && deployment == self.found => {
+            Some(record)
+                if is_trusted && deployment == self.found && !record.deployment.misses_a_switch(deployment) =>
+            {
                 return Ok(Primary { seen: seen.clone(), record: record.clone(), is_stored: true, is_certain });
             }
             Some(record) if is_trusted => Record::new(record.own.clone(), deployment.clone()),

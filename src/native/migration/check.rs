@@ -1,12 +1,12 @@
 //! The read-only check that comes before a migration.
 
-use super::durability::syncs_every_write;
 use super::intent::Intent;
 use super::problems::{clash, has_retired, loss_problem, misplaced_problem, other_callers, unmatched_problem};
 use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch_plan};
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
 use crate::native::admin::doctor::phase;
+use crate::native::admin::durability::syncs_every_write;
 use crate::native::admin::inspection::{Node, inspect};
 use crate::native::admin::room::Memory;
 use crate::native::admin::scan::{Scan, exist};

@@ -1,8 +1,8 @@
 //! Whether each target can take over its sources' keys, and giving it what else they have.
 
 use super::attempt::Attempt;
+use crate::native::admin::durability::Persistence;
 use crate::native::admin::expiry::clock_lead_ms;
-use crate::native::admin::persistence::Persistence;
 use crate::native::guard::slots::Slots;
 use crate::native::net::{Connection, convert, try_concurrently};
 use crate::native::{Error, RECORD_KEY, Result};

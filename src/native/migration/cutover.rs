@@ -1,11 +1,11 @@
 //! Hands slots from a source to a target, in steps that each need only a short hold.
 
 use super::courier::SHIPMENT_BYTES;
-use super::durability::replicate;
 use super::fence::transaction;
 use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready};
 use super::outflow::Outflow;
 use super::server::Server;
+use crate::native::admin::durability::replicate;
 use crate::native::guard::record::Own;
 use crate::native::guard::slots::{FIRST_PINNED_SLOT, Slots};
 use crate::native::{Error, Result};

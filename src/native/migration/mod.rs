@@ -9,7 +9,6 @@ mod check;
 mod compatibility;
 mod courier;
 mod cutover;
-mod durability;
 mod fading;
 mod fence;
 mod followers;

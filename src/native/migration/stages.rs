@@ -1,7 +1,6 @@
 //! The stages of an attempt, in order: begin, copy, cut over, make safe, trim and finish.
 
 use super::attempt::Attempt;
-use super::durability::{persist, replicate, replicate_to_unlisted};
 use super::fence::transaction;
 use super::intent::Intent;
 use super::outflow::{Outflow, journal_key};
@@ -9,12 +8,13 @@ use super::server::Server;
 use super::spool::Names;
 use super::{Event, Step, compatibility, problems, trim};
 use crate::native::admin::callers::{Other, THOROUGH_LOOK, other_programs};
+use crate::native::admin::durability::{make_lasting, persist, replicate};
 use crate::native::admin::scan::count_keys;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
 use crate::native::guard::store;
-use crate::native::net::{convert, try_concurrently};
+use crate::native::net::try_concurrently;
 use crate::native::{Error, Phase, Result};
 use futures_util::future::try_join_all;
 use std::sync::atomic::Ordering::Relaxed;
@@ -178,13 +178,7 @@ impl Attempt<'_> {
     /// Waits until a server has saved its record, and so all that was written before it.
     async fn persist_record(&self, server: &Server) -> Result<()> {
         let connection = self.network.connect_for_long_work(&server.shard, &server.address).await?;
-        // A write that leaves nothing behind ties this connection's waits to all that came before it.
-        let probe = format!("{}:probe", crate::native::RECORD_KEY);
-        convert::<()>(redis::Value::Array(
-            connection.replies(redis::pipe().atomic().set(&probe, "").del(&probe)).await?,
-        ))?;
-        replicate_to_unlisted(&connection, server.replicas.len(), self.options.replica_wait).await?;
-        persist(&connection, true).await
+        make_lasting(&connection, server.replicas.len(), self.options.replica_wait).await
     }
 
     /// Waits until all that a shard holds now would outlast its failover or its crash.
@@ -281,7 +275,11 @@ impl Attempt<'_> {
             layout = self.next(&layout);
             layout.edited = if is_edit { layout.epoch } else { layout.edited };
         }
+        let has_changed = layout != *live;
         self.publish(layout, true).await?;
+        // Or else a crash would bring back the migration, and its need for servers that have since been shut down.
+        let changed = self.present().into_iter().filter(|_| has_changed);
+        try_concurrently(Vec::from_iter(changed.map(|(_, server)| self.persist_record(server)))).await?;
         (self.listener)(Event::Phase { phase: Phase::Settled });
         Ok(self.deployment())
     }

@@ -1,13 +1,13 @@
 //! Gives a shard another primary, by replication and not by copying keys.
 
-use super::durability::{persist, replicate};
 use super::fence::FENCE_KEY;
 use super::followers::{follow, repoint};
 use super::pause::{Pause, resume};
 use super::server::Server;
 use super::{Options, compatibility};
 use crate::Shard;
-use crate::native::admin::promotion::{note_role, restarts_as_replica};
+use crate::native::admin::durability::{persist, replicate};
+use crate::native::admin::promotion::restarts_as_replica;
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Place, random_id};
@@ -90,7 +90,8 @@ impl Switch {
             Kind::SameServer => {
                 let mut layout = site.deployment.next();
                 layout.shards[self.index].readdress(Place::of(&self.listed), site.deployment.epoch + 1);
-                return site.announce(&Deployment::new(layout), |_| ()).await;
+                site.announce(&Deployment::new(layout), |_| ()).await?;
+                return site.save().await;
             }
             Kind::Promotion { .. } => {
                 would_be_undone = restarts_as_replica(&new).await?;
@@ -98,7 +99,6 @@ impl Switch {
                 let deployment = self.succeeded(site);
                 tell_promoted(&new, &deployment).await?;
                 site.announce(&deployment, |_| ()).await?;
-                save(site, &new).await?;
             }
             Kind::Planned { is_following } => {
                 if is_following && restarts_as_replica(&new).await? {
@@ -120,6 +120,7 @@ impl Switch {
         }
         followers.extend(network.replica_addresses(old).await.unwrap_or_default());
         repoint(site, &self.listed, &address, followers).await?;
+        futures_util::try_join!(site.save(), persist(&new, false))?;
         if would_be_undone {
             return Err(Error::Refused(format!(
                 "{address} is the primary now, but {UNDONE}; remove replicaof from its command line or its file, which needs \
@@ -159,7 +160,7 @@ impl Switch {
         let promoted_head = old.record_head();
         let promote = async {
             replicate(&old.reader, std::slice::from_ref(new), Duration::from_secs(1)).await?;
-            new.query::<()>(redis::cmd("REPLICAOF").arg("NO").arg("ONE")).await
+            follow(new, &self.listed, None).await
         };
         let promoted = pause.lease.during(promote).await;
         if promoted.is_err() || !old.decide(&deployment, &pause.lease.id, resume).await? {
@@ -177,7 +178,6 @@ impl Switch {
             new.query::<()>(&redis::Cmd::del(FENCE_KEY)).await?;
         }
         pause.end_on(new).await?;
-        note_role(new).await?;
         site.announce(&deployment, |own| own.handover.paused = false).await
     }
 }
@@ -232,15 +232,13 @@ async fn prepare_successors(site: &Site<'_>, old: &Server, replicas: &[Connectio
     let events = compatibility::events(&old.reader).await?;
     for replica in replicas {
         compatibility::turn_on_events(replica, &events).await?;
-        save(site, replica).await?;
+        // A primary that crashes comes back with its own last snapshot, and its replicas copy that.
+        if !site.deployment.rules.disposable {
+            persist(replica, false).await?;
+        }
     }
     // Saving may have taken a while, and a pause should have little to wait for.
     replicate(&old.reader, replicas, options.replica_wait).await
-}
-
-/// A primary that crashes comes back with its own last snapshot, and its replicas copy that.
-async fn save(site: &Site<'_>, server: &Connection) -> Result<()> {
-    if site.deployment.rules.disposable { Ok(()) } else { persist(server, false).await }
 }
 
 /// Offsets cannot be compared until then, since a primary takes a new replication id when its first replica comes.

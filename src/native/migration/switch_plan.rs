@@ -115,8 +115,8 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
                     let (ours, theirs) = (new.keys.unwrap_or(0), old.seen.keys.unwrap_or(0));
                     return refuse(&format!(
                         "an earlier switch to it was interrupted, and the primary has restarted since, so either may have the \
-                         later data; to keep its {ours} keys run `shardwise adopt`, and to keep the primary's {theirs} run \
-                         REPLICAOF on it first"
+                         later data; to keep the primary's {theirs} keys run REPLICAOF on it first, and to keep its {ours}, and \
+                         give up what callers have written since, run `shardwise adopt --force`"
                     ));
                 }
                 false if record.is_some_and(|record| record.own.term < old.record.own.term) => {
@@ -155,6 +155,12 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
             return refuse(
                 "its primary is down, and this server lacks the writes since a switch to it was interrupted; start the primary \
                  again, or accept the loss with `shardwise adopt`",
+            );
+        }
+        Err(Error::Unavailable(_)) if record.is_some() => {
+            return refuse(
+                "its primary is down, and this server was not following it, so it may lack many writes; start the primary \
+                 again, or take this server's data as it is with `shardwise adopt`",
             );
         }
         Err(Error::Unavailable(_)) => {

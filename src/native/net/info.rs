@@ -54,6 +54,11 @@ impl Info {
         self.text("master_link_status") == "up" && self.text("master_replid") == primary.text("master_replid")
     }
 
+    /// Whether it may have been a replica since it started, from the section `stats`. Redis 6.2 does not say.
+    pub fn may_have_followed(&self) -> bool {
+        self.text("total_net_repl_input_bytes") != "0"
+    }
+
     /// Such as `Redis 8.2.1`. Valkey also reports a Redis version, which is not its own.
     pub fn version(&self) -> String {
         match self.text("valkey_version") {

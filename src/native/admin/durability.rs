@@ -1,7 +1,6 @@
 //! Waits until what a primary holds would outlast its failover or its crash.
 
-use crate::native::admin::persistence::Persistence;
-use crate::native::net::{Connection, Info, try_concurrently};
+use crate::native::net::{Connection, Info, convert, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -10,7 +9,28 @@ use tokio::time::sleep;
 const AOF_WAIT: Duration = Duration::from_millis(2100);
 const SAVE_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(super) async fn syncs_every_write(server: &Connection) -> Result<bool> {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Persistence {
+    None,
+    Snapshots,
+    AppendOnly,
+    /// It has no append-only file, and does not show whether it takes snapshots.
+    Hidden,
+}
+
+impl Persistence {
+    pub async fn of(server: &Connection) -> Result<Self> {
+        if server.info("persistence").await?.number("aof_enabled") == 1 {
+            return Ok(Self::AppendOnly);
+        }
+        Ok(server
+            .setting("save")
+            .await?
+            .map_or(Self::Hidden, |points| if points.is_empty() { Self::None } else { Self::Snapshots }))
+    }
+}
+
+pub(crate) async fn syncs_every_write(server: &Connection) -> Result<bool> {
     Ok(Persistence::of(server).await? == Persistence::AppendOnly
         && server.setting("appendfsync").await?.as_deref() == Some("always"))
 }
@@ -18,7 +38,7 @@ pub(super) async fn syncs_every_write(server: &Connection) -> Result<bool> {
 /// Waits for each replica to have all that the primary has now.
 ///
 /// It asks the replicas themselves, which also shows that none of them has been promoted.
-pub(super) async fn replicate(primary: &Connection, replicas: &[Connection], patience: Duration) -> Result<()> {
+pub(crate) async fn replicate(primary: &Connection, replicas: &[Connection], patience: Duration) -> Result<()> {
     if replicas.is_empty() {
         return Ok(());
     }
@@ -56,8 +76,17 @@ fn lagging(replica: &Connection) -> Error {
     ))
 }
 
+/// Waits until a primary has saved all that it holds, and has given it to its replicas, unless it has only `listed` ones.
+pub(crate) async fn make_lasting(primary: &Connection, listed: usize, patience: Duration) -> Result<()> {
+    // A write that leaves nothing behind ties this connection's waits to all that came before it.
+    let probe = format!("{}:probe", crate::native::RECORD_KEY);
+    convert::<()>(redis::Value::Array(primary.replies(redis::pipe().atomic().set(&probe, "").del(&probe)).await?))?;
+    replicate_to_unlisted(primary, listed, patience).await?;
+    persist(primary, true).await
+}
+
 /// Waits for the replicas that are connected and that no file lists. `writer` must have made the last write.
-pub(super) async fn replicate_to_unlisted(writer: &Connection, listed: usize, patience: Duration) -> Result<()> {
+async fn replicate_to_unlisted(writer: &Connection, listed: usize, patience: Duration) -> Result<()> {
     let info = writer.info("replication").await?;
     let online =
         info.fields().filter(|(name, state)| name.starts_with("slave") && state.contains("state=online")).count();
@@ -77,7 +106,7 @@ pub(super) async fn replicate_to_unlisted(writer: &Connection, listed: usize, pa
 /// Waits until a server has saved all that it holds now, in the way that it is set up to.
 ///
 /// If `wrote_last`, this connection has made the last write that counts.
-pub(super) async fn persist(server: &Connection, wrote_last: bool) -> Result<()> {
+pub(crate) async fn persist(server: &Connection, wrote_last: bool) -> Result<()> {
     match Persistence::of(server).await? {
         Persistence::None => Ok(()),
         Persistence::Snapshots => snapshot(server).await,
