@@ -68,7 +68,7 @@ fn strays_outlast_a_crash_of_their_home_after_the_repair_and_during_it() {
 
     write_directly(&a, strays("second").into_iter());
     b.exec("ACL SETUSER default -bgsave");
-    let failed = Outcome::from(cli.command("repair --yes").env("TMPDIR", cli.path("")).output().unwrap()).fails();
+    let failed = cli.run("repair --yes").fails();
     b.restart().unwrap();
     let folder = failed.stderr.split(' ').find(|word| word.contains("shardwise-repair-")).unwrap();
     let mut pipe = std::process::Command::new("redis-cli");

@@ -185,8 +185,9 @@ fn a_shard_that_was_down_during_a_promotion_is_told_of_it_by_any_client_that_kno
     [&mut old, &mut b].into_iter().for_each(LocalServer::kill);
     edit(&cli, |file| place(file, &new, &[]));
     cli.run("migrate --yes --replica-wait 1").fails();
-    b.restart().unwrap();
+    [&mut old, &mut b].into_iter().for_each(|server| server.restart().unwrap());
     Cli::new(&first).run(&format!("exec {} PING", id_on(&first, "b"))).succeeds();
+    assert_eq!((&b.record()["run"], &b.record()["topology"]["epoch"]), (&json!(b.info("run_id")), &json!(1)));
     let callers = Callers::start(&cli.load("topology.json"));
     eventually("the record names the successor", || b.record()["topology"]["shards"][0]["primary"] == new.address());
     callers.stop();

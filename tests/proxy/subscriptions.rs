@@ -76,11 +76,12 @@ fn every_deletion_during_a_migration_is_announced_once() {
 fn a_copy_and_a_trim_are_silent_even_where_the_migrator_may_not_mark_them() {
     let mut site = Site::new("");
     site.fill(600);
+    site.list_new_shard(&[]);
     site.shards.iter().for_each(|shard| shard.exec("ACL SETUSER default resetchannels &__keyevent@0__:*"));
     let (mut subscriber, mut caller) = (site.caller(), site.caller());
     caller.gets("CONFIG SET notify-keyspace-events Egx", "OK");
     subscriber.gets("PSUBSCRIBE __keyevent@0__:*", "[psubscribe __keyevent@0__:* 1]");
-    site.grow();
+    site.migrate("", || ());
     assert!(site.shards[0].keys().len() < 250);
     for id in ["a", "b", "c"].map(|shard| site.ids_now_on(shard, 600)[0]) {
         caller.gets(&format!("DEL k:{id}:v"), "1");

@@ -230,6 +230,7 @@ impl Cli {
         command
             .args(line.split(' '))
             .current_dir(self.folder.path())
+            .env("TMPDIR", self.folder.path())
             .env_remove("SHARDWISE_TOPOLOGY")
             .env_remove("RUST_BACKTRACE")
             .envs(self.env.clone());

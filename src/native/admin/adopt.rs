@@ -4,8 +4,8 @@
 use super::Progress;
 use super::callers::{self, Callers};
 use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
-use super::durability::persist;
-use super::promotion::{may_be_promoted, note_role};
+use super::durability::save_change;
+use super::promotion::note_promotion;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
@@ -156,6 +156,10 @@ impl Adoption {
         self.adopted.rules.disposable && self.changes_placement()
     }
 
+    fn changes_rules(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.rules != self.adopted.rules)
+    }
+
     fn changes_placement(&self) -> bool {
         self.live.as_ref().is_some_and(|live| !is_same_placement(&live.placement, &self.adopted.placement))
     }
@@ -209,8 +213,8 @@ impl Adoption {
                 "nearly every key on shard {shard} belongs elsewhere; check the order of the shards, and the \"keys\" rules"
             ));
         }
-        let changes_rules = self.live.as_ref().is_some_and(|live| live.rules != self.adopted.rules);
-        let hidden = [&self.census.hidden[..], if changes_rules { &self.census.misplaced } else { &[] }].concat();
+        let hidden =
+            [&self.census.hidden[..], if self.changes_rules() { &self.census.misplaced } else { &[] }].concat();
         list_shapes("would be out of view under the new rules", &hidden)
             .or_else(|| self.superseded.iter().find_map(|visit| self.objection_to_retiring(visit)))
     }
@@ -326,15 +330,14 @@ impl Adoption {
         purged += self.purge(Some(&self.adopted)).await?;
         let retired = self.superseded.iter().filter_map(|visit| Some((&visit.shard, visit.seen.as_ref().ok()?)));
         let servers = self.primaries.iter().map(|(shard, seen, _)| (shard, seen)).chain(retired);
-        try_concurrently(Vec::from_iter(servers.map(|(shard, seen)| self.make_lasting(shard, seen)))).await?;
+        try_concurrently(Vec::from_iter(servers.map(|(shard, seen)| self.prepare_for_restart(shard, seen)))).await?;
         Ok(purged)
     }
 
     /// Callers have been running while the operator made up their mind.
     async fn require_no_new_objection(&self) -> Result<()> {
         let refuse = |objection: Option<String>| objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)));
-        let changes_rules = self.live.as_ref().is_some_and(|live| live.rules != self.adopted.rules);
-        if (changes_rules || self.changes_placement()) && !self.purges() && self.objection().is_none() {
+        if (self.changes_rules() || self.changes_placement()) && !self.purges() && self.objection().is_none() {
             refuse(Self::prepare(Listing::clone(&self.listing), &|_, _| ()).await?.objection())?;
         }
         for earlier in self.superseded.iter().filter(|visit| self.objection_to_retiring(visit).is_none()) {
@@ -343,13 +346,12 @@ impl Adoption {
         Ok(())
     }
 
-    async fn make_lasting(&self, shard: &Shard, seen: &Seen) -> Result<()> {
+    async fn prepare_for_restart(&self, shard: &Shard, seen: &Seen) -> Result<()> {
         let server = self.network.connect_for_long_work(shard, &seen.address).await?;
-        let has_successor = self.adopted.member(shard.name()).is_some_and(|member| member.term > 0);
-        if has_successor && !shard.has_sentinels() && may_be_promoted(&seen.info) {
-            note_role(&server).await?;
+        if let Some(member) = self.adopted.member(shard.name()) {
+            note_promotion(&server, member, &seen.info).await?;
         }
-        persist(&server, false).await
+        save_change(&server, &self.adopted.rules).await
     }
 
     /// Deletes the keys of a cache that their shard does not own in this deployment, or may not.

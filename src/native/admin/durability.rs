@@ -1,5 +1,6 @@
 //! Waits until what a primary holds would outlast its failover or its crash.
 
+use crate::native::guard::layout::Rules;
 use crate::native::net::{Connection, Info, convert, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
@@ -103,6 +104,16 @@ async fn replicate_to_unlisted(writer: &Connection, listed: usize, patience: Dur
     }
 }
 
+/// Has a server save a change of its record that is already in force, as far as its user may and it is not loading.
+///
+/// One that crashed and forgot the change would vouch for an old file. A cache must not get a snapshot to come back from.
+pub(crate) async fn save_change(server: &Connection, rules: &Rules) -> Result<()> {
+    match if rules.disposable { Ok(()) } else { persist(server, false).await } {
+        Err(Error::Redis(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Waits until a server has saved all that it holds now, in the way that it is set up to.
 ///
 /// If `wrote_last`, this connection has made the last write that counts.
@@ -161,7 +172,7 @@ async fn snapshot(server: &Connection) -> Result<()> {
 async fn require_saved(server: &Connection, status: &str) -> Result<()> {
     match server.info("persistence").await?.text(status) {
         "err" => Err(Error::Refused(format!(
-            "{} cannot save its data; see its log, then run `shardwise migrate` again",
+            "{} cannot save its data; see its log, then run the command again",
             server.server
         ))),
         _ => Ok(()),

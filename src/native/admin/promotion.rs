@@ -1,5 +1,6 @@
 //! Makes a promotion last. A server that starts with `replicaof` again copies the old primary over all its later writes.
 
+use crate::native::guard::layout::Member;
 use crate::native::net::{Connection, Info};
 use crate::native::{Error, Result};
 
@@ -11,14 +12,21 @@ pub(crate) async fn note_role(server: &Connection) -> Result<bool> {
     }
 }
 
-/// Whether a primary may have been a replica since it started.
-pub(crate) fn may_be_promoted(info: &Info) -> bool {
-    info.number("second_repl_offset") > 0
+/// Does that for a shard's primary that may have been promoted since it started. Sentinels do it themselves.
+pub(crate) async fn note_promotion(primary: &Connection, member: &Member, info: &Info) -> Result<()> {
+    if member.term > 0 && member.place.primary.is_some() && info.may_have_followed() {
+        note_role(primary).await?;
+    }
+    Ok(())
 }
 
-/// Whether a replica has that role from its start, and has no file in which it can note another.
-pub(crate) async fn restarts_as_replica(replica: &Connection) -> Result<bool> {
+/// Whether a replica surely has that role from its start.
+pub(crate) async fn was_started_as_replica(replica: &Connection) -> Result<bool> {
     let calls = replica.info("commandstats").await?;
-    let was_told = ["cmdstat_replicaof", "cmdstat_slaveof"].iter().any(|command| !calls.text(command).is_empty());
-    Ok(!was_told && !note_role(replica).await?)
+    Ok(["cmdstat_replicaof", "cmdstat_slaveof"].iter().all(|command| calls.text(command).is_empty()))
+}
+
+/// Whether it also has no file in which it can note another. Finding that out rewrites the file.
+pub(crate) async fn restarts_as_replica(replica: &Connection) -> Result<bool> {
+    Ok(was_started_as_replica(replica).await? && !note_role(replica).await?)
 }

@@ -5,11 +5,12 @@
 
 use super::census::{self, Method, Sizing, Standing};
 use super::donor::Donor;
-use super::durability::make_lasting;
+use super::durability::{make_lasting, save_change};
 use super::scan::{Scan, exist};
 use super::site::Site;
 use super::strays::{self, KEYS_AT_ONCE, Remover};
 use crate::native::guard::deployment::Deployment;
+use crate::native::guard::layout::random_id;
 use crate::native::guard::record::{Loss, Record};
 use crate::native::guard::{self, Listing, store};
 use crate::native::keys::show_key;
@@ -279,18 +280,15 @@ impl Repair {
             return self.carry_out(folder, witness, must_stop).await;
         }
         // A key that has been sent home is on no server's disk until that one has saved.
-        let refuge = tempfile::Builder::new().prefix("shardwise-repair-").tempdir();
-        let refuge = refuge.map_err(|error| Error::Config(format!("cannot make a temporary folder: {error}")))?;
-        self.carry_out(refuge.path(), witness, must_stop).await.map_err(|error| {
-            if refuge.path().read_dir().is_ok_and(|mut files| files.next().is_none()) {
-                return error;
-            }
-            Error::Refused(format!(
+        let refuge = std::env::temp_dir().join(format!("shardwise-repair-{}", random_id()));
+        match self.carry_out(&refuge, witness, must_stop).await {
+            Err(error) if refuge.exists() => Err(Error::Refused(format!(
                 "{error}; if a server has lost keys that it was sent, load each file in {} into the shard of its name with \
                  `redis-cli --pipe`, and repair again",
-                refuge.keep().display()
-            ))
-        })
+                refuge.display()
+            ))),
+            outcome => outcome.inspect(|_| _ = std::fs::remove_dir_all(&refuge)),
+        }
     }
 
     /// The keys that are sent home are saved in `refuge` first.
@@ -323,10 +321,15 @@ impl Repair {
         for donor in &self.donors {
             self.copy_from(donor, &mut fates, must_stop).await?;
         }
-        if fates.send > 0 {
-            try_concurrently(self.primaries.iter().map(|primary| make_lasting(primary, 0, primary.timeout))).await?;
-        }
-        self.note_trimmed(&trimmed).await.map(|()| fates)
+        self.note_trimmed(&trimmed).await?;
+        let save = |primary| async move {
+            match fates.send {
+                0 => save_change(primary, &self.deployment.rules).await,
+                _ => make_lasting(primary, 0, primary.timeout).await,
+            }
+        };
+        try_concurrently(self.primaries.iter().filter(|_| fates.removed() > 0).map(save)).await?;
+        Ok(fates)
     }
 
     async fn copy_from(&self, donor: &Donor, fates: &mut Fates, must_stop: &dyn Fn() -> bool) -> Result<()> {

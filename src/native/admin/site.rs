@@ -1,6 +1,6 @@
 //! A deployment as the operator's tools find it.
 
-use super::durability::persist;
+use super::durability::save_change;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Place};
@@ -73,15 +73,9 @@ impl<'a> Site<'a> {
         try_concurrently((0..self.findings.len()).map(|index| self.connect(index))).await
     }
 
-    /// Has the primaries that are up save their records. One that crashed and forgot a change would vouch for an old file.
+    /// Has the primaries that are up save their records.
     pub async fn save(&self) -> Result<()> {
-        let save = |index| async move {
-            match persist(&self.connect(index).await?, false).await {
-                // It has just been replaced, and is copying its successor.
-                Err(error) if error.is_reply("LOADING") || error.is_reply("MASTERDOWN") => Ok(()),
-                outcome => outcome,
-            }
-        };
+        let save = |index| async move { save_change(&self.connect(index).await?, &self.deployment.rules).await };
         try_concurrently((0..self.findings.len()).filter(|&index| self.primary(index).is_ok()).map(save))
             .await
             .map(drop)

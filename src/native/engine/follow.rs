@@ -10,9 +10,10 @@ use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{Loss, Own, Record};
 use crate::native::guard::store::Found;
-use crate::native::guard::survey::{Survey, glance, visit};
+use crate::native::guard::survey::{Survey, Visit, glance, visit};
 use crate::native::guard::verdict::{Primary, Witnessed, is_trusted};
 use crate::native::guard::{self, Listing, reach};
+use crate::native::net::concurrently;
 use crate::native::resp::Protocol;
 use crate::native::{Error, Result};
 use crate::topology::Address;
@@ -189,11 +190,13 @@ impl Engine {
 
     /// Asks replicas whether one of them has become its shard's primary.
     pub(super) async fn inquire(self: Arc<Self>, replicas: Vec<Shard>) {
-        let Some(view) = self.view() else { return };
-        if let Ok(Some(found)) = glance(&self.network, &self.listing(), Some(&view.deployment), &replicas).await {
-            _ = self.learn(&mut self.knowledge.lock(), &found);
+        let visits = concurrently(replicas.into_iter().map(|replica| visit(&self.network, replica))).await;
+        for record in visits.iter().filter_map(Visit::record).filter(|record| record.version_1.is_none()) {
+            _ = self.learn(&mut self.knowledge.lock(), &record.deployment);
         }
-        tokio::time::sleep(SEARCH_INTERVAL).await
+        // A replica of a replica is never among its primary's followers.
+        let is_fed = |visit: &Visit| visit.seen.as_ref().is_ok_and(|seen| seen.info.text("master_link_status") == "up");
+        tokio::time::sleep(if visits.iter().all(is_fed) { 60 * SEARCH_INTERVAL } else { SEARCH_INTERVAL }).await
     }
 
     /// Follows a deployment, if it is newer than the one that is known.

@@ -93,6 +93,8 @@ struct Keeper<'a> {
     role_checked_at: Instant,
     /// A look at other servers, for which commands need not wait.
     inquiry: Option<Task>,
+    /// How many replicas the server had at the last look.
+    followers: Option<usize>,
     /// The revision that the link has been asked to answer, and the first ticket that was given out after that.
     asked: Option<(String, u64)>,
     answer: Option<Answer>,
@@ -162,6 +164,7 @@ impl<'a> Keeper<'a> {
                 changed_at: now,
                 role_checked_at: now,
                 inquiry: None,
+                followers: None,
                 asked: None,
                 answer: None,
             })
@@ -302,7 +305,9 @@ impl<'a> Keeper<'a> {
     /// A primary that hung or was cut off together with this client does not know that a replica has taken its place.
     fn inquire_after_replicas(&mut self, followers: Option<usize>) {
         let replicas = replicas_as_primaries(&self.nodes.shard.read());
-        if followers.is_some_and(|count| count < replicas.len()) && self.inquiry.as_ref().is_none_or(Task::has_ended) {
+        let has_fewer = followers < std::mem::replace(&mut self.followers, followers);
+        let is_due = has_fewer || self.inquiry.as_ref().is_none_or(Task::has_ended);
+        if is_due && followers.is_some_and(|count| count < replicas.len()) {
             self.inquiry = Some(Task::spawn(self.engine.clone().inquire(replicas)));
         }
     }

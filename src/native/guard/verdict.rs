@@ -120,7 +120,7 @@ fn stand_in<'a>(
         let is_successor = record.own.run != seen.run() && !seen.run().is_empty();
         let is_gone = matches!(&at_record.seen, Ok(_) | Err(Error::Unavailable(_)));
         // A replica can also become a primary by a restart, and then stops following at a time that nobody knows.
-        let is_promoted = seen.info.may_have_followed() && !seen.is_half_promoted() && !member.has_left(&visit.shard);
+        let is_promoted = seen.info.was_promoted() && !seen.is_half_promoted() && !member.has_left(&visit.shard);
         if !is_successor || is_gone && is_promoted {
             return Some((visit, is_successor));
         }

@@ -1,7 +1,7 @@
 //! Points a shard's other servers at its primary.
 
 use crate::Shard;
-use crate::native::admin::promotion::{may_be_promoted, note_role};
+use crate::native::admin::promotion::{note_promotion, note_role};
 use crate::native::admin::site::Site;
 use crate::native::guard::record::Record;
 use crate::native::guard::store;
@@ -35,8 +35,8 @@ pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
 /// Does what is left of switches that have stopped after their decision.
 pub(super) async fn finish_switches(site: &Site<'_>) -> Result<()> {
     for (index, member) in site.deployment.shards.iter().enumerate().filter(|(_, member)| member.term > 0) {
-        if member.place.primary.is_some() && site.primary(index).is_ok_and(|it| may_be_promoted(&it.seen.info)) {
-            note_role(&site.connect(index).await?).await?;
+        if let Ok(primary) = site.primary(index) {
+            note_promotion(&site.connect(index).await?, member, &primary.seen.info).await?;
         }
     }
     for (index, follower) in stranded(site).await {

@@ -34,6 +34,10 @@ impl<'a> Lease<'a> {
         server.writer().await.run(commands).await.map(|()| Self { server, id })
     }
 
+    pub async fn copy_to(&self, successor: &Connection) -> Result<()> {
+        successor.query(&redis::Cmd::pset_ex(LEASE_KEY, &self.id, LEASE.as_millis() as u64)).await
+    }
+
     /// Keeps it alive while `work` goes on. One that has lapsed stays so.
     pub async fn during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let renewals = async {

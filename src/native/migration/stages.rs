@@ -8,7 +8,7 @@ use super::server::Server;
 use super::spool::Names;
 use super::{Event, Step, compatibility, problems, trim};
 use crate::native::admin::callers::{Other, THOROUGH_LOOK, other_programs};
-use crate::native::admin::durability::{make_lasting, persist, replicate};
+use crate::native::admin::durability::{make_lasting, persist, replicate, save_change};
 use crate::native::admin::scan::count_keys;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
@@ -279,7 +279,7 @@ impl Attempt<'_> {
         self.publish(layout, true).await?;
         // Or else a crash would bring back the migration, and its need for servers that have since been shut down.
         let changed = self.present().into_iter().filter(|_| has_changed);
-        try_concurrently(Vec::from_iter(changed.map(|(_, server)| self.persist_record(server)))).await?;
+        try_concurrently(Vec::from_iter(changed.map(|(_, server)| save_change(&server.reader, &live.rules)))).await?;
         (self.listener)(Event::Phase { phase: Phase::Settled });
         Ok(self.deployment())
     }

@@ -6,7 +6,7 @@ use super::pause::{Pause, resume};
 use super::server::Server;
 use super::{Options, compatibility};
 use crate::Shard;
-use crate::native::admin::durability::{persist, replicate};
+use crate::native::admin::durability::{persist, replicate, save_change};
 use crate::native::admin::promotion::restarts_as_replica;
 use crate::native::admin::site::Site;
 use crate::native::guard::deployment::Deployment;
@@ -15,12 +15,17 @@ use crate::native::guard::record::{Own, Record};
 use crate::native::guard::store;
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
+use crate::topology::Address;
 use std::time::{Duration, Instant};
 
 /// How long the Sentinels get to promote a replica. The lease of a failover lasts longer.
 const SENTINEL_WAIT: Duration = Duration::from_secs(10);
 /// By default a primary waits five seconds for more replicas before it begins to send its data.
 const COPY_START_WAIT: Duration = Duration::from_secs(20);
+
+pub(super) fn undone_by_restart(address: &Address) -> String {
+    format!("{address} {UNDONE}; start it without replicaof, and make it a replica with the command REPLICAOF")
+}
 
 const UNDONE: &str = "was started as a replica and has no configuration file that it can rewrite, so after a restart it \
     would copy the old primary over all later writes";
@@ -102,9 +107,7 @@ impl Switch {
             }
             Kind::Planned { is_following } => {
                 if is_following && restarts_as_replica(&new).await? {
-                    return Err(Error::Refused(format!(
-                        "{address} {UNDONE}; start it without replicaof, and make it a replica with the command REPLICAOF"
-                    )));
+                    return Err(Error::Refused(undone_by_restart(&address)));
                 }
                 let old_address = &site.primary(self.index)?.seen.address;
                 let switch = async |server: &Server| {
@@ -119,8 +122,9 @@ impl Switch {
             }
         }
         followers.extend(network.replica_addresses(old).await.unwrap_or_default());
-        repoint(site, &self.listed, &address, followers).await?;
-        futures_util::try_join!(site.save(), persist(&new, false))?;
+        let repointed = repoint(site, &self.listed, &address, followers);
+        let (saved, repointed) = futures_util::join!(save_change(&new, &site.deployment.rules), repointed);
+        saved.and(site.save().await).and(repointed)?;
         if would_be_undone {
             return Err(Error::Refused(format!(
                 "{address} is the primary now, but {UNDONE}; remove replicaof from its command line or its file, which needs \
@@ -160,7 +164,9 @@ impl Switch {
         let promoted_head = old.record_head();
         let promote = async {
             replicate(&old.reader, std::slice::from_ref(new), Duration::from_secs(1)).await?;
-            follow(new, &self.listed, None).await
+            follow(new, &self.listed, None).await?;
+            // Renewals have stopped reaching it, and rewriting its file may have taken long.
+            pause.lease.copy_to(new).await
         };
         let promoted = pause.lease.during(promote).await;
         if promoted.is_err() || !old.decide(&deployment, &pause.lease.id, resume).await? {

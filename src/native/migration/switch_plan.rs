@@ -1,11 +1,12 @@
 //! Which way a shard can be given another primary, or why it cannot.
 
 use super::intent::Intent;
-use super::switch::{Kind, Switch};
+use super::switch::{Kind, Switch, undone_by_restart};
 use super::{Options, compatibility, problems};
 use crate::Shard;
 use crate::native::admin::doctor::describe_loss;
 use crate::native::admin::inspection::is_watched;
+use crate::native::admin::promotion::was_started_as_replica;
 use crate::native::admin::room::Memory;
 use crate::native::admin::site::Site;
 use crate::native::guard::layout::Place;
@@ -99,6 +100,10 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
             }
             match new.info.is_replica() {
                 true if new.info.text("master_replid") == old.seen.info.text("master_replid") => {
+                    let replica = site.network.connect_admin(listed, &new.address).await?;
+                    if new.info.text("config_file").is_empty() && was_started_as_replica(&replica).await? {
+                        return refuse(&undone_by_restart(&new.address));
+                    }
                     Kind::Planned { is_following: true }
                 }
                 true => {

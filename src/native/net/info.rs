@@ -59,6 +59,11 @@ impl Info {
         self.text("total_net_repl_input_bytes") != "0"
     }
 
+    /// Whether a primary has surely been a replica since it started. Since Redis 7 a snapshot brings a second offset too.
+    pub fn was_promoted(&self) -> bool {
+        self.may_have_followed() && self.number("second_repl_offset") > 0
+    }
+
     /// Such as `Redis 8.2.1`. Valkey also reports a Redis version, which is not its own.
     pub fn version(&self) -> String {
         match self.text("valkey_version") {
