@@ -1,25 +1,28 @@
 //! Records what a file says on the operator's word: the placement of data that has no record, a primary that was replaced
 //! by hand, or that a loss is accepted.
 
+mod layout;
+mod objections;
+
+pub(crate) use layout::is_same_placement;
+pub(crate) use objections::BECOMES_A_CACHE;
+
 use super::Progress;
 use super::callers::{self, Callers};
-use super::census::{self, Census, Method, ShardCensus, Sizing, list_shapes};
+use super::census::{self, Census, Method, Sizing};
 use super::durability::save_change;
 use super::promotion::note_promotion;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
-use crate::native::guard::record::{Handover, Loss, Own, RECORD_KEY, Record};
-use crate::native::guard::survey::{self, Seen, Survey, Visit};
+use crate::native::guard::layout::{Member, Place};
+use crate::native::guard::record::{Handover, Loss, Own, Record};
+use crate::native::guard::survey::{Seen, Survey, Visit};
 use crate::native::guard::verdict::{self, Witnessed};
 use crate::native::guard::{self, Listing, reach};
 use crate::native::net::{Network, try_concurrently};
 use crate::native::{Error, Result};
 use crate::topology::TopologyFile;
-
-/// A flag that was copied from another file must not be enough to delete data.
-pub(crate) const BECOMES_A_CACHE: &str = "the servers hold data that is not \"disposable\", and this file would delete the keys \
-    that change their shard; remove that field, or if this really is a cache, first run `shardwise migrate` with that change alone";
+use layout::adopted_layout;
 
 /// What adopting a topology would do. Nothing changes until [`commit`](Self::commit).
 pub struct Adoption {
@@ -164,115 +167,6 @@ impl Adoption {
         self.live.as_ref().is_some_and(|live| !is_same_placement(&live.placement, &self.adopted.placement))
     }
 
-    /// Why adopting would hide data, undo a change or leave old clients with stale data, if it would.
-    pub fn objection(&self) -> Option<String> {
-        let is_cache = self.adopted.rules.disposable;
-        if let Some(live) = &self.live {
-            let is_dated =
-                guard::is_out_of_date(live, &self.listing) && (!is_cache || self.listing.file().epoch.is_some());
-            let is_elsewhere = |new: &Member| live.member(&new.name).is_some_and(|old| !old.place.is_same(&new.place));
-            if is_dated && (self.adopted.edited != live.edited || self.adopted.shards.iter().any(is_elsewhere)) {
-                return Some(guard::remedy(live, &self.listing));
-            } else if self.purges() && !live.rules.disposable {
-                return Some(BECOMES_A_CACHE.to_owned());
-            } else if live.migration.is_some() && self.adopted.migration.is_none() {
-                return super::require_no_migration(live).err().map(|error| error.to_string());
-            }
-        }
-        if is_cache {
-            return self.superseded.iter().find_map(|visit| self.objection_to_retiring(visit));
-        }
-        let records =
-            || self.primaries.iter().filter_map(|(shard, seen, _)| Some((shard, seen.found.record.as_ref()?)));
-        let drops_a_shard =
-            self.live.iter().flat_map(|live| live.placement.names()).any(|name| {
-                self.adopted.member(name).is_none() && !records().any(|(_, record)| record.shard() == name)
-            });
-        let is_all_in_view = self.census.unmatched.is_empty() && self.census.misplaced.is_empty() && !drops_a_shard;
-        let is_member = |record: &Record| self.live.as_ref().is_some_and(|live| live.member(record.shard()).is_some());
-        let swapped = records().find(|(shard, record)| record.shard() != shard.name() && is_member(record));
-        if let Some(live) = self.live.as_ref().filter(|_| self.changes_placement() && !is_all_in_view) {
-            return Some(format!(
-                "the data follows {}, and this file would hide some of it; to move the keys, run `shardwise migrate`",
-                live.placement
-            ));
-        } else if let Some((shard, record)) = swapped.filter(|_| !is_all_in_view) {
-            return Some(format!(
-                "the server of shard {} holds the data of shard {}; correct the addresses",
-                shard.name(),
-                record.shard()
-            ));
-        }
-        // Orphans leave a shard some keys of its own, and a wrong order leaves it next to none.
-        let is_foreign =
-            |shard: &&ShardCensus| shard.misplaced * 100 > (shard.keys - shard.pinned - shard.unmatched) * 95;
-        if let Some(ShardCensus { shard, .. }) =
-            self.census.shards.iter().find(is_foreign).filter(|_| self.losses.is_empty())
-        {
-            return Some(format!(
-                "nearly every key on shard {shard} belongs elsewhere; check the order of the shards, and the \"keys\" rules"
-            ));
-        }
-        let hidden =
-            [&self.census.hidden[..], if self.changes_rules() { &self.census.misplaced } else { &[] }].concat();
-        list_shapes("would be out of view under the new rules", &hidden)
-            .or_else(|| self.superseded.iter().find_map(|visit| self.objection_to_retiring(visit)))
-    }
-
-    fn objection_to_retiring(&self, visit: &Visit) -> Option<String> {
-        let earlier = format!("the earlier server of shard {}, at {}", visit.shard.name(), visit.place);
-        let has_successor = self.records.iter().flatten().any(|record| record.shard() == visit.shard.name());
-        match &visit.seen {
-            Ok(Seen { keys: Some(keys @ 1..), .. }) if !has_successor && !self.adopted.rules.disposable => {
-                Some(format!("{earlier}, is up and holds {keys} keys; `shardwise migrate` takes them to the new one"))
-            }
-            Ok(old) if self.is_replaced_by_backup(visit.shard.name(), old) => Some(format!(
-                "{earlier}, is still serving, and the new one holds only a backup of it; to replace it with no write lost, \
-                 empty the new server and run `shardwise migrate`; to use the backup as a deployment of its own, delete \
-                 the key {RECORD_KEY} there and adopt again"
-            )),
-            Ok(_) if self.is_replaced_by_former(visit) => Some(format!(
-                "{earlier}, is still serving, and the new one has only what it held when it was retired; make that a \
-                 replica with REPLICAOF, and run `shardwise migrate`"
-            )),
-            Ok(old) => self.lead_over_successor(visit.shard.name(), old).map(|lead| format!(
-                "{earlier}, {lead}, and those writes would be lost; to keep them, make the new one its replica again with \
-                 REPLICAOF, and run `shardwise migrate`"
-            )),
-            Err(Error::Unavailable(_)) => None,
-            Err(error) => Some(format!("{earlier}, cannot be told to refuse old clients, so stop them first: {error}")),
-        }
-    }
-
-    /// Why the earlier primary may have writes that the new one lacks, if it may.
-    fn lead_over_successor(&self, name: &str, old: &Seen) -> Option<&'static str> {
-        let has_record = |seen: &Seen| seen.found.record.as_ref().is_some_and(|record| record.shard() == name);
-        let (_, new, _) = self.primaries.iter().find(|(shard, new, _)| shard.name() == name && has_record(new))?;
-        if new.info.text("master_replid2") == old.info.text("master_replid") {
-            (old.info.number("master_repl_offset") >= new.info.number("second_repl_offset"))
-                .then_some("has gone on serving since the new one was promoted")
-        } else {
-            (old.keys != Some(0))
-                .then_some("is serving, and a restart has hidden whether it has writes that the new one lacks")
-        }
-    }
-
-    fn is_replaced_by_former(&self, visit: &Visit) -> bool {
-        let is_former = |old: &Record, new: &Record| new.shard() == old.shard() && new.own.term < old.own.term;
-        visit.record().is_some_and(|old| self.records.iter().flatten().any(|new| is_former(old, new)))
-    }
-
-    /// Whether a shard's new server has its data from a process that is still running, and was never its replica.
-    fn is_replaced_by_backup(&self, name: &str, old: &Seen) -> bool {
-        self.primaries.iter().any(|(shard, new, _)| {
-            let is_from_old = new.found.record.as_ref().is_some_and(|record| record.own.run == old.run());
-            // Since Redis 7 a snapshot brings its primary's replication id along.
-            let was_replica =
-                new.info.text("master_replid2") == old.info.text("master_replid") && new.info.may_have_followed();
-            shard.name() == name && is_from_old && !was_replica
-        })
-    }
-
     /// Earlier primaries that are up, and that adopting puts out of use. Their keys stay as they are.
     pub fn retired_servers(&self) -> impl Iterator<Item = String> {
         self.superseded.iter().filter(|visit| visit.seen.is_ok()).map(|visit| visit.place.to_string())
@@ -334,18 +228,6 @@ impl Adoption {
         Ok(purged)
     }
 
-    /// Callers have been running while the operator made up their mind.
-    async fn require_no_new_objection(&self) -> Result<()> {
-        let refuse = |objection: Option<String>| objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)));
-        if (self.changes_rules() || self.changes_placement()) && !self.purges() && self.objection().is_none() {
-            refuse(Self::prepare(Listing::clone(&self.listing), &|_, _| ()).await?.objection())?;
-        }
-        for earlier in self.superseded.iter().filter(|visit| self.objection_to_retiring(visit).is_none()) {
-            refuse(self.objection_to_retiring(&survey::visit(&self.network, earlier.shard.clone()).await))?;
-        }
-        Ok(())
-    }
-
     async fn prepare_for_restart(&self, shard: &Shard, seen: &Seen) -> Result<()> {
         let server = self.network.connect_for_long_work(shard, &seen.address).await?;
         if let Some(member) = self.adopted.member(shard.name()) {
@@ -394,88 +276,4 @@ impl Adoption {
         }
         Ok(())
     }
-}
-
-fn has_new_primary(layout: &Layout, live: &Layout) -> bool {
-    layout.shards.iter().any(|member| live.member(&member.name).is_some_and(|old| old.term != member.term))
-}
-
-pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement) -> bool {
-    one.names().len() == other.names().len()
-        && one.names().iter().all(|name| other.names().contains(name))
-        && one.is_equivalent(other)
-}
-
-/// What the servers say, with all that the file says in its place.
-fn adopted_layout(live: Option<&Layout>, listing: &Listing, survey: &Survey, is_copy: bool) -> Result<Layout> {
-    let listed = listing.listed();
-    let is_underway = live.is_some_and(|live| live.migration.is_some()) && !Rules::of(listing).disposable;
-    let placement = match listing.topology() {
-        Some(_) if listed.previous().is_some() && !is_underway && !listed.is_disposable() => {
-            return Err(Error::Refused(
-                "this is a moving topology; adopt the one that the data follows now, then migrate".to_owned(),
-            ));
-        }
-        None if !is_underway => {
-            return Err(Error::Refused(
-                "the file's slots do not add up; to move keys, run `shardwise migrate`".to_owned(),
-            ));
-        }
-        _ => listed.placement(),
-    };
-    let Some(live) = live else {
-        let layout = Layout::first(listing, placement);
-        return Ok(Layout { deployment: deployment_id(&layout.shards), ..layout });
-    };
-    let mut layout = live.clone();
-    let has_names = |names: &[String]| {
-        names.len() == listed.shards().len() && names.iter().all(|name| listed.shard(name).is_some())
-    };
-    let is_its_file =
-        live.migration.as_ref().is_some_and(|it| has_names(it.goal.names()) || has_names(live.placement.names()));
-    for shard in listed.shards() {
-        let seen = survey.at(shard).and_then(|visit| visit.seen.as_ref().ok());
-        let record = seen.and_then(|seen| seen.found.record.as_ref());
-        let place = Place::of(shard);
-        match layout.position(shard.name()).map(|position| &mut layout.shards[position]) {
-            Some(member) if member.place.is_same(&place) => member.place = place,
-            Some(member) => {
-                let is_alias = record.zip(seen).is_some_and(|(record, seen)| {
-                    record.shard() == member.name && record.own.run == seen.run() && record.own.term >= member.term
-                });
-                match (is_copy, is_alias) {
-                    (true, _) => member.place = place,
-                    (_, true) => member.readdress(place, live.epoch + 1),
-                    _ => member.succeed(place, live.epoch + 1),
-                }
-            }
-            None => {
-                layout.shards.push(Member::of(listing, shard));
-                // A shard that is only renamed still has its pinned keys.
-                let earlier = record.map(Record::shard).filter(|earlier| listed.shard(earlier).is_none());
-                for pair in live
-                    .origin
-                    .names()
-                    .iter()
-                    .filter(|&pair| Some(live.heirs.get(pair).unwrap_or(pair).as_str()) == earlier)
-                {
-                    layout.heirs.insert(pair.clone(), shard.name().to_owned());
-                }
-            }
-        }
-    }
-    if !is_its_file {
-        layout.rules = Rules::of(listing);
-        layout.settle(placement.clone(), &placement.names()[0]);
-    }
-    if is_copy {
-        (layout.deployment, layout.founded) = (deployment_id(&layout.shards), now_ms());
-    }
-    let is_edited =
-        !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
-    let mut next = layout.next();
-    if is_edited || has_new_primary(&layout, live) && !is_its_file {
-        next.edited = next.epoch;
-    }
-    Ok(next)
 }
