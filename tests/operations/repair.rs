@@ -79,6 +79,19 @@ fn strays_outlast_a_crash_of_their_home_after_the_repair_and_during_it() {
 }
 
 #[test]
+fn no_stray_is_sent_to_a_shard_whose_replica_is_down() {
+    let [a, b] = servers();
+    let (mut replica, mut file) = (replica_of(&a), file_of([&a, &b]));
+    place(&mut file, &a, &[&replica]);
+    fill(&file, "home");
+    let stray = format!("k:{}:stray", id_on(&file, "a"));
+    write_directly(&b, [stray.clone()].into_iter());
+    replica.kill();
+    Cli::new(&file).run("repair --yes").fails().says(&replica.address());
+    assert_eq!((a.get(&stray), b.get(&stray).is_some()), (None, true));
+}
+
+#[test]
 fn an_interrupted_repair_leaves_each_key_in_one_place() {
     const STRAYS: usize = 20_000;
     let [a, b] = servers();

@@ -221,3 +221,22 @@ fn a_shrink_stays_finished_when_the_other_shard_crashes() {
     cli.run("doctor").succeeds();
     assert_eq!(count(&first, "kept"), IDS);
 }
+
+#[test]
+fn a_cache_that_returns_to_a_retired_server_has_no_stale_value() {
+    let [mut old, b, mut new] = servers();
+    let mut first = file_of([&old, &b]);
+    first["disposable"] = true.into();
+    let cli = Cli::new(&first);
+    fill(&first, "stale");
+    old.save();
+    old.kill();
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("adopt --yes").succeeds();
+    fill(&first, "fresh");
+    new.kill();
+    old.restart().unwrap();
+    edit(&cli, |file| place(file, &old, &[]));
+    cli.run("adopt --yes").succeeds().says("purged");
+    assert_eq!((count(&first, "stale"), count(&first, "fresh")), (0, filled(&b).len()));
+}

@@ -14,17 +14,21 @@ struct Watched {
     file: Value,
 }
 
+/// They do not take a busy machine for a dead primary.
+fn patient_sentinels_of(primary: &LocalServer) -> [LocalServer; 3] {
+    let sentinels = sentinels_of(primary);
+    sentinels.iter().for_each(|it| it.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000"));
+    sentinels
+}
+
 impl Watched {
     fn start() -> Self {
         let [old, b] = servers();
         let (new, mut file) = (replica_of(&old), file_of([&old, &b]));
-        let sentinels = sentinels_of(&old);
+        let sentinels = patient_sentinels_of(&old);
         let addresses = sentinels.each_ref().map(LocalServer::address);
         file["shards"][0] =
             json!({ "name": "a", "sentinels": addresses, "master_name": "main", "timeout_ms": TIMEOUT_MS });
-        for sentinel in &sentinels {
-            sentinel.exec("SENTINEL SET main down-after-milliseconds 20000 failover-timeout 20000");
-        }
         Self { old, new, b, sentinels, file }
     }
 }
@@ -86,9 +90,13 @@ fn callers_with_the_file_from_before_the_sentinels_leave_a_primary_that_those_de
 
 #[test]
 fn a_shard_is_taken_away_from_its_sentinels_and_the_file_from_before_cannot_undo_that() {
-    let Watched { old, b, file, new: _new, sentinels: _sentinels } = Watched::start();
+    let Watched { old, b, file, new: _new, sentinels } = Watched::start();
     let (cli, callers) = (Cli::new(&file_of([&old, &b])), Callers::start(&file));
-    cli.run("migrate --yes").succeeds().says("SENTINEL REMOVE");
+    cli.run("migrate --yes").fails().says("SENTINEL REMOVE");
+    sentinels.iter().for_each(|sentinel| sentinel.exec("SENTINEL REMOVE main"));
+    eventually("they have left", || old.run::<(String, u32)>("PUBSUB NUMSUB __sentinel__:hello").1 == 0);
+    cli.run("migrate --yes").succeeds();
+    assert_eq!(old.record()["topology"]["shards"][0]["primary"], old.address());
     Cli::new(&file).run("migrate --yes").fails().says("out of date");
     callers.noticed_nothing(&file);
 }
@@ -120,4 +128,41 @@ fn a_failover_is_refused_if_it_would_lose_data() {
     format!("{}/1", old.url()).exec("SET another program");
     cli.run("migrate --yes --failover a").fails().says("also holds database 1");
     assert_eq!(old.info("role"), "master");
+}
+
+#[test]
+fn sentinels_that_have_died_are_replaced_by_new_ones() {
+    let Watched { old, new: _new, b: _b, sentinels, file } = Watched::start();
+    let (cli, callers) = (Cli::new(&file), Callers::start(&file));
+    drop(sentinels);
+    let others = patient_sentinels_of(&old);
+    let addresses = json!(others.each_ref().map(LocalServer::address));
+    edit(&cli, |file| file["shards"][0]["sentinels"] = addresses.clone());
+    cli.run("doctor").fails().says("other Sentinels");
+    cli.run("migrate --yes").succeeds();
+    assert_eq!(old.record()["topology"]["shards"][0]["sentinels"], addresses);
+    cli.run("doctor").succeeds();
+    callers.stop();
+}
+
+#[test]
+fn when_the_sentinels_have_died_adopt_does_not_retire_the_primary_that_they_promoted() {
+    let Watched { mut old, new, b: _b, sentinels, file } = Watched::start();
+    let cli = Cli::new(&file);
+    fill(&file, "before");
+    old.save();
+    let configuration = std::fs::read(old.folder().join("redis.conf")).unwrap();
+    cli.run("migrate --yes --failover a").succeeds();
+    old.kill();
+    fill(&file, "after");
+    drop(sentinels);
+    std::fs::write(old.folder().join("redis.conf"), configuration).unwrap();
+    old.restart().unwrap();
+    edit(&cli, |file| {
+        file["shards"][0] = json!({ "name": "a", "primary": old.address(), "replicas": [new.address()] })
+    });
+    cli.run("adopt --yes").fails().says(&new.address());
+    edit(&cli, |file| place(file, &new, &[]));
+    cli.run("adopt --yes").succeeds();
+    assert_eq!(count(&cli.load("topology.json"), "after"), IDS);
 }

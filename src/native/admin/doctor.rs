@@ -114,6 +114,11 @@ impl Diagnosis {
                 ));
             } else {
                 let remedy = guard::remedy(deployment, listing);
+                let place = if place.to_string() == recorded.to_string() {
+                    "other Sentinels".to_owned()
+                } else {
+                    place.to_string()
+                };
                 self.problems.push(format!("shard {name} is at {recorded}, and the file names {place}; {remedy}"));
             }
         }

@@ -5,10 +5,11 @@
 
 use super::census::{self, Method, Sizing, Standing};
 use super::donor::Donor;
-use super::durability::{make_lasting, save_change};
+use super::durability::{make_lasting, replicate, save_change};
 use super::scan::{Scan, exist};
 use super::site::Site;
 use super::strays::{self, KEYS_AT_ONCE, Remover};
+use crate::Shard;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::random_id;
 use crate::native::guard::record::{Loss, Record};
@@ -18,11 +19,13 @@ use crate::native::net::{Connection, Network, try_concurrently};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// So many keys of each shard are enough to tell a wrong rule.
 const SAMPLED_KEYS: u64 = 10_000;
+const REPLICA_WAIT: Duration = Duration::from_secs(30);
 
 /// The operator's choices for a [`Repair`].
 #[derive(Debug, Clone, Default)]
@@ -98,6 +101,7 @@ pub struct Repair {
     listing: Listing,
     options: RepairOptions,
     deployment: Deployment,
+    shards: Vec<Shard>,
     primaries: Vec<Connection>,
     losses: Vec<Option<Loss>>,
     revived: Vec<usize>,
@@ -137,7 +141,8 @@ impl Repair {
         }
         // Nothing is overwritten, so the newest copy of a key must come first.
         donors.sort_by_key(|donor| std::cmp::Reverse(donor.epoch));
-        Ok(Self { network, listing, options, deployment, primaries, losses, revived, donors })
+        let shards = Vec::from_iter(site.findings.into_iter().map(|finding| finding.shard));
+        Ok(Self { network, listing, options, deployment, shards, primaries, losses, revived, donors })
     }
 
     fn is_restored(&self, shard: usize) -> bool {
@@ -293,7 +298,7 @@ impl Repair {
 
     /// The keys that are sent home are saved in `refuge` first.
     async fn carry_out(&self, refuge: &Path, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
-        let (mut fates, mut trimmed) = (Fates::default(), Vec::new());
+        let (mut fates, mut trimmed, mut homes) = (Fates::default(), Vec::new(), BTreeSet::new());
         for (holder, server) in self.holders() {
             let [mut sender, mut remover] = [Some(refuge), self.options.folder.as_deref()]
                 .map(|folder| Remover::new(&self.deployment, holder, server, folder));
@@ -303,7 +308,12 @@ impl Repair {
                     batches(page, |key| self.fate(key, holder)).into_iter().take_while(|_| !must_stop())
                 {
                     let (count, conflicts) = match home.filter(|_| fate == Fate::Send) {
-                        Some(home) => sender.send(&keys, &self.primaries[home]).await?,
+                        Some(home) => {
+                            if homes.insert(home) {
+                                self.await_replicas(home).await?;
+                            }
+                            sender.send(&keys, &self.primaries[home]).await?
+                        }
                         None => (remover.delete(&keys).await?, Vec::new()),
                     };
                     fates.add(fate, count);
@@ -322,6 +332,7 @@ impl Repair {
             self.copy_from(donor, &mut fates, must_stop).await?;
         }
         self.note_trimmed(&trimmed).await?;
+        try_concurrently(homes.into_iter().map(|home| self.await_replicas(home))).await?;
         let save = |primary| async move {
             match fates.send {
                 0 => save_change(primary, &self.deployment.rules).await,
@@ -330,6 +341,16 @@ impl Repair {
         };
         try_concurrently(self.primaries.iter().filter(|_| fates.removed() > 0).map(save)).await?;
         Ok(fates)
+    }
+
+    /// A replica that is down or cut off could be promoted without the keys that its shard has been sent.
+    async fn await_replicas(&self, home: usize) -> Result<()> {
+        let (shard, primary) = (&self.shards[home], &self.primaries[home]);
+        let mut replicas = Vec::new();
+        for (address, _) in self.network.all_replicas(shard).await? {
+            replicas.push(self.network.connect_admin(shard, &address).await?);
+        }
+        replicate(primary, &replicas, REPLICA_WAIT).await
     }
 
     async fn copy_from(&self, donor: &Donor, fates: &mut Fates, must_stop: &dyn Fn() -> bool) -> Result<()> {

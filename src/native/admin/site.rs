@@ -81,9 +81,10 @@ impl<'a> Site<'a> {
             .map(drop)
     }
 
-    /// Whether the file knows a shard's recorded primary by another address.
+    /// Whether the file knows a shard's recorded primary by another address. Other Sentinels, or none, are an edit.
     pub fn is_alias(&self, index: usize) -> bool {
-        !self.deployment.shards[index].place.is_same(&Place::of(self.shard(index)))
+        let (recorded, reached) = (&self.deployment.shards[index].place, Place::of(self.shard(index)));
+        recorded.primary.is_some() && reached.primary.is_some() && !recorded.is_same(&reached)
     }
 
     /// A layout of this deployment as a file. It keeps the logins and settings of this one, and its names for the servers.

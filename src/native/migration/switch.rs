@@ -73,9 +73,6 @@ impl std::fmt::Display for Switch {
             Kind::Planned { is_following: true } | Kind::Promotion { .. } => f.write_str(
                 " If its command line has --replicaof, remove that before its next start, or it would lose all later writes.",
             ),
-            Kind::SameServer if new.primary.is_some() => f.write_str(
-                " If Sentinels watch it, run SENTINEL REMOVE on each afterwards, or they would promote replicas that clients do not follow.",
-            ),
             _ => Ok(()),
         }
     }

@@ -73,6 +73,12 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
     let was_interrupted = record.is_some() && new.is_half_promoted();
     let kind = match site.primary(index) {
         Ok(old) if old.seen.is_same_process(new) => {
+            let leaves_sentinels = place.primary.is_some() && site.deployment.shards[index].place.primary.is_none();
+            if leaves_sentinels && is_watched(&site.connect(index).await?).await {
+                return refuse(
+                    "its Sentinels could still promote a replica, which clients would not follow; run SENTINEL REMOVE on each first",
+                );
+            }
             return Ok(Switch { index, listed: listed.clone(), kind: Kind::SameServer });
         }
         _ if place.primary.is_none() => {

@@ -13,13 +13,13 @@ use super::census::{self, Census, Method, Sizing};
 use super::durability::save_change;
 use super::promotion::note_promotion;
 use crate::Shard;
-use crate::native::guard::deployment::Deployment;
+use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Member, Place};
 use crate::native::guard::record::{Handover, Loss, Own, Record};
-use crate::native::guard::survey::{Seen, Survey, Visit};
+use crate::native::guard::survey::{Seen, Survey, Visit, replicas_as_primaries, visit};
 use crate::native::guard::verdict::{self, Witnessed};
 use crate::native::guard::{self, Listing, reach};
-use crate::native::net::{Network, try_concurrently};
+use crate::native::net::{Network, concurrently, try_concurrently};
 use crate::native::{Error, Result};
 use crate::topology::TopologyFile;
 use layout::adopted_layout;
@@ -114,8 +114,13 @@ impl Adoption {
             .map(|found| reach::shards(found, &listing))
             .next()
             .transpose()?;
-        let superseded =
-            recorded.iter().flatten().filter_map(|shard| survey.at(shard)).filter(is_superseded).cloned().collect();
+        let mut earlier = Vec::from_iter(recorded.iter().flatten().filter_map(|shard| survey.at(shard)).cloned());
+        if let Some(live) = &live {
+            let mut unlisted = serving_replicas(&network, live, &listing).await;
+            unlisted.retain(|visit| !earlier.iter().any(|known| known.place.is_same(&visit.place)));
+            earlier.extend(unlisted);
+        }
+        let superseded = earlier.iter().filter(is_superseded).cloned().collect();
 
         let connect = primaries.iter().map(|(shard, seen, _)| network.connect_for_long_work(shard, &seen.address));
         let connections = try_concurrently(connect).await?;
@@ -187,10 +192,11 @@ impl Adoption {
     /// Writes the records, whatever [`objection`](Self::objection) says, and gives the number of keys purged. It refuses
     /// if callers have since written something that would be lost or hidden.
     ///
-    /// Only a cache that [`purges`](Self::purges) loses any. A migration does that under a hold, but needs every shard.
+    /// Only a cache loses any: on a new primary with old data, or if it [`purges`](Self::purges). A migration does the
+    /// latter under a hold, but needs every shard.
     pub async fn commit(self) -> Result<u64> {
         self.require_no_new_objection().await?;
-        let mut purged = self.purge(self.live.as_ref()).await?;
+        let mut purged = self.clear_stale_successors().await? + self.purge(self.live.as_ref()).await?;
         // The earlier primaries go first, so that no shard has two at any moment.
         for visit in &self.superseded {
             let (Ok(seen), Some(record)) = (&visit.seen, visit.record()) else { continue };
@@ -240,22 +246,43 @@ impl Adoption {
     async fn purge(&self, deployment: Option<&Deployment>) -> Result<u64> {
         let (Some(deployment), mut purged) = (deployment.filter(|_| self.purges()), 0) else { return Ok(0) };
         for (shard, seen, _) in &self.primaries {
-            let (server, holder) =
-                (self.network.connect_for_long_work(shard, &seen.address).await?, deployment.position(shard.name()));
+            let holder = deployment.position(shard.name());
             let is_owned = |key: &[u8]| {
                 holder.is_some_and(|holder| {
                     self.adopted.unit_of(key, holder).is_some_and(|unit| deployment.owner(unit) == holder)
                 })
             };
-            let mut scan = super::scan::Scan::new(&server);
-            while let Some(page) = scan.next_page().await? {
-                let stale = Vec::from_iter(page.iter().map(|key| &key[..]).filter(|key| !is_owned(key)));
-                if !stale.is_empty() {
-                    purged += server.query::<u64>(&redis::Cmd::unlink(stale)).await?;
-                }
-            }
+            purged += self.delete_all_but(shard, seen, is_owned).await?;
         }
         Ok(purged)
+    }
+
+    /// A cache's new primary that was not following the old one has missed invalidations.
+    async fn clear_stale_successors(&self) -> Result<u64> {
+        let (Some(live), mut cleared) = (self.live.as_ref().filter(|live| live.rules.disposable), 0) else {
+            return Ok(0);
+        };
+        for ((shard, seen, _), member) in self.primaries.iter().zip(&self.adopted.shards) {
+            let is_new = live.member(&member.name).is_some_and(|old| old.term != member.term);
+            let has_old_data = seen.found.record.as_ref().is_some_and(|record| record.is_of(&member.name, live));
+            if is_new && has_old_data && !seen.info.was_promoted() {
+                let is_pinned = |key: &[u8]| matches!(live.unit_of(key, 0), Some(Unit::Pinned(_)));
+                cleared += self.delete_all_but(shard, seen, is_pinned).await?;
+            }
+        }
+        Ok(cleared)
+    }
+
+    async fn delete_all_but(&self, shard: &Shard, seen: &Seen, is_kept: impl Fn(&[u8]) -> bool) -> Result<u64> {
+        let server = self.network.connect_for_long_work(shard, &seen.address).await?;
+        let (mut scan, mut deleted) = (super::scan::Scan::new(&server), 0);
+        while let Some(page) = scan.next_page().await? {
+            let stale = Vec::from_iter(page.iter().map(|key| &key[..]).filter(|key| !is_kept(key)));
+            if !stale.is_empty() {
+                deleted += server.query::<u64>(&redis::Cmd::unlink(stale)).await?;
+            }
+        }
+        Ok(deleted)
     }
 
     async fn write(&self, shard: &Shard, seen: &Seen, own: Own) -> Result<()> {
@@ -276,4 +303,17 @@ impl Adoption {
         }
         Ok(())
     }
+}
+
+/// Servers that the file takes for replicas, and that are in fact their shard's primary. Once its Sentinels have gone,
+/// nothing else leads to the one that they last promoted.
+async fn serving_replicas(network: &Network, live: &Deployment, listing: &Listing) -> Vec<Visit> {
+    let edited = live.shards.iter().filter_map(|member| reach::elsewhere(member, listing));
+    let replicas = Vec::from_iter(edited.flat_map(|shard| replicas_as_primaries(&shard)));
+    let mut visits = concurrently(replicas.into_iter().map(|replica| visit(network, replica))).await;
+    visits.retain(|visit| {
+        let name = visit.shard.name();
+        visit.claim(name).is_some_and(|(seen, record)| verdict::is_trusted(record, seen.run(), live, name))
+    });
+    visits
 }
