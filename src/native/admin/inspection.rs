@@ -228,7 +228,9 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
         (NodeRole::Replica, false) if shard.has_sentinels() => {
             "follows no primary; its Sentinels mend that within a minute".to_owned()
         }
-        (NodeRole::Replica, false) => format!("is listed as a replica, but follows no primary; {REFOLLOW}"),
+        (NodeRole::Replica, false) => format!(
+            "is listed as a replica, but follows no primary; unless it has later data than the listed one, {REFOLLOW}"
+        ),
         (NodeRole::Replica, true) if info.text("master_link_status") == "down" => {
             format!("is cut off from {follows}, or is still copying it; its log says which")
         }
