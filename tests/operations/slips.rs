@@ -150,3 +150,24 @@ fn a_copy_for_staging_on_a_former_primarys_address_never_reaches_the_original() 
     fill(&staging.load("topology.json"), "staging");
     assert_eq!(count(&cli.load("topology.json"), "original"), IDS);
 }
+
+#[test]
+fn a_run_that_stopped_before_it_wrote_the_file_is_finished_by_another() {
+    let [a, b, c, d] = servers();
+    let first = file_of([&a, &b]);
+    let cli = Cli::new(&first);
+    fill(&first, "kept");
+    add_shard(&cli, "c", &c);
+    let edits: [&dyn Fn(&mut Vec<serde_json::Value>); 3] = [
+        &|shards| shards.push(json!({ "name": "d", "primary": d.address() })),
+        &|shards| shards[0]["weight"] = 2.into(),
+        &|shards| _ = shards.remove(1),
+    ];
+    for change in edits {
+        edit(&cli, |file| change(file["shards"].as_array_mut().unwrap()));
+        cli.run("migrate --yes --out result.json").succeeds();
+        cli.run("migrate --yes").succeeds().says("match the file");
+        assert_eq!(cli.load("topology.json"), cli.load("result.json"));
+    }
+    assert_eq!(count(&first, "kept"), IDS);
+}

@@ -21,6 +21,9 @@ pub(crate) struct Layout {
     pub founded: u64,
     /// The epoch of the last finished edit. A file from before it is out of date.
     pub edited: u32,
+    /// What the file asked for in that edit, by [`Listing::digest`], if a migration carried it out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edit: String,
     /// Those of `placement` and of the migration's goal.
     pub shards: Vec<Member>,
     pub placement: Placement,
@@ -131,6 +134,7 @@ impl Layout {
             epoch: file.epoch.unwrap_or(0).max(1),
             founded: now_ms(),
             edited: file.epoch.unwrap_or(0),
+            edit: String::new(),
             shards,
             placement: placement.clone(),
             rules: Rules::of(listing),

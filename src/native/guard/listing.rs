@@ -56,6 +56,12 @@ impl Listing {
         &self.file
     }
 
+    /// Stands for the placement that it asks for, and the epoch that it starts from. No login goes into it.
+    pub(crate) fn digest(&self) -> String {
+        let shards = Vec::from_iter(self.file.shards.iter().map(|shard| (&shard.name, &shard.slots, &shard.weight)));
+        crate::topology::digest(&(self.file.epoch, shards))
+    }
+
     /// The topology, if the file's slots add up.
     pub fn topology(&self) -> Option<&Topology> {
         self.is_placed.then_some(&self.listed)

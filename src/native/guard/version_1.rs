@@ -78,6 +78,7 @@ impl Version1 {
             epoch: 0,
             founded: 0,
             edited: 0,
+            edit: String::new(),
             shards,
             placement: self.placement.clone(),
             rules: Rules::default(),

@@ -117,6 +117,10 @@ fn goal(live: &Layout, listing: &Listing, is_modulo: bool) -> Result<Placement> 
     if is_modulo {
         return Placement::modulo(names).map_err(|error| Error::Refused(error.to_string()));
     }
+    // A run may have stopped after its last change of the servers, and before it wrote the new slots into the file.
+    if live.edit == listing.digest() {
+        return Ok(now.clone());
+    }
     let weight = |member: &Member| member.weight.as_ref().and_then(serde_json::Number::as_f64).unwrap_or(1.0);
     let is_as_recorded = |shard: &Shard| {
         now.names().iter().any(|name| name == shard.name())

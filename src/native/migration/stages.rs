@@ -273,7 +273,9 @@ impl Attempt<'_> {
         if layout != *live || layout.is_unrecorded() {
             let is_edit = is_edit && (!live.is_unrecorded() || layout.placement != live.placement);
             layout = self.next(&layout);
-            layout.edited = if is_edit { layout.epoch } else { layout.edited };
+            if is_edit {
+                (layout.edited, layout.edit) = (layout.epoch, self.listing.digest());
+            }
         }
         let has_changed = layout != *live;
         self.publish(layout, true).await?;

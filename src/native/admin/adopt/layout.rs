@@ -90,7 +90,7 @@ pub(super) fn adopted_layout(
         !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
     let mut next = layout.next();
     if is_edited || has_new_primary(&layout, live) && !is_its_file {
-        next.edited = next.epoch;
+        (next.edited, next.edit) = (next.epoch, String::new());
     }
     Ok(next)
 }
