@@ -158,13 +158,12 @@ fn a_run_that_stopped_before_it_wrote_the_file_is_finished_by_another() {
     let cli = Cli::new(&first);
     fill(&first, "kept");
     add_shard(&cli, "c", &c);
-    let edits: [&dyn Fn(&mut Vec<serde_json::Value>); 3] = [
-        &|shards| shards.push(json!({ "name": "d", "primary": d.address() })),
-        &|shards| shards[0]["weight"] = 2.into(),
-        &|shards| _ = shards.remove(1),
-    ];
-    for change in edits {
-        edit(&cli, |file| change(file["shards"].as_array_mut().unwrap()));
+    for change in ["add", "reweight", "delete"] {
+        edit(&cli, |file| match (change, file["shards"].as_array_mut().unwrap()) {
+            ("add", shards) => shards.push(json!({ "name": "d", "primary": d.address() })),
+            ("reweight", shards) => shards[0]["weight"] = 2.into(),
+            (_, shards) => _ = shards.remove(1),
+        });
         cli.run("migrate --yes --out result.json").succeeds();
         cli.run("migrate --yes").succeeds().says("match the file");
         assert_eq!(cli.load("topology.json"), cli.load("result.json"));
