@@ -46,7 +46,8 @@ test("with a preview namespace, local work goes to it and a publication does not
   const config = save("preview.json", { ...WORKER, kv_namespaces: [{ binding: "TOPOLOGY_KV", id: "live", preview_id: "preview" }] });
   const keysIn = async (id) => JSON.parse(await run("wrangler", ["kv", "key", "list", "--namespace-id", id, "--local", "--config", config]));
   await deploy("--config", config, "--local", "--topology", shards.file);
-  assert.deepEqual(await Promise.all(["live", "preview"].map(keysIn)), [[], [{ name: "topology" }]]);
+  // Two wranglers at once would lock each other out of the local store.
+  assert.deepEqual([await keysIn("live"), await keysIn("preview")], [[], [{ name: "topology" }]]);
 
   // The real wrangler, with its local store standing in for Cloudflare's.
   const script = `#!/bin/bash\nexec ${resolve("node_modules/.bin/wrangler")} "\${@/--remote/--local}"\n`;
