@@ -80,6 +80,6 @@ impl Donor {
 /// Pinned keys go on with those of any origin shard that were kept beside them, and otherwise stay with their shard.
 fn heir(record: &Record, today: &Deployment) -> Option<usize> {
     let (then, name) = (&record.deployment, record.own.heir.as_ref().unwrap_or(&record.own.shard));
-    let origin = then.origin.names().iter().find(|&origin| then.heirs.get(origin).unwrap_or(origin) == name);
-    today.position(origin.map_or(name, |origin| today.heirs.get(origin).unwrap_or(origin)))
+    let origin = then.origin.names().iter().find(|&origin| then.keeper_of(origin) == name);
+    today.position(origin.map_or(name, |origin| today.keeper_of(origin)))
 }

@@ -60,6 +60,7 @@ pub(crate) struct Node<'a> {
     pub lacks: Vec<&'static str>,
     /// Whether any Sentinel watches it, in the topology or not.
     pub is_watched: bool,
+    /// Whether it is a primary with no persistence.
     pub saves_nothing: bool,
 }
 
@@ -177,7 +178,8 @@ impl Node<'_> {
         let has_record = !store::read_head(connection).await?.is_empty();
         report.keys = keys.map(|keys| keys.saturating_sub(has_record.into()));
         self.is_watched = is_watched(connection).await;
-        self.saves_nothing = matches!(Persistence::of(connection).await, Ok(Persistence::None));
+        self.saves_nothing =
+            report.role == NodeRole::Primary && matches!(Persistence::of(connection).await, Ok(Persistence::None));
         let probes =
             [("CLIENT", &["GETNAME"][..]), ("COMMAND", &["COUNT"]), ("MEMORY", &["USAGE", crate::native::RECORD_KEY])];
         for (name, arguments) in probes {

@@ -195,7 +195,7 @@ impl Engine {
             _ = self.learn(&mut self.knowledge.lock(), &record.deployment);
         }
         // A replica of a replica is never among its primary's followers.
-        let is_fed = |visit: &Visit| visit.seen.as_ref().is_ok_and(|seen| seen.info.text("master_link_status") == "up");
+        let is_fed = |visit: &Visit| visit.seen.as_ref().is_ok_and(|seen| seen.info.is_fed());
         tokio::time::sleep(if visits.iter().all(is_fed) { 60 * SEARCH_INTERVAL } else { SEARCH_INTERVAL }).await
     }
 

@@ -94,7 +94,7 @@ pub(super) async fn keep_replica(
 async fn check_replica(engine: &Arc<Engine>, link: &Link) -> Result<()> {
     let unfit = |cause: &str| Error::Unavailable(format!("the replica of {} {cause}", link.connection.server));
     let replication = link.connection.info("replication").await?;
-    let is_cut_off = replication.text("master_link_status") != "up";
+    let is_cut_off = !replication.is_fed();
     if !replication.is_replica() || is_cut_off && !link.shard.settings().stale_reads {
         return Err(unfit("is not following a primary"));
     }

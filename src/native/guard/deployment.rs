@@ -70,7 +70,7 @@ impl TryFrom<Layout> for Deployment {
         }
         let position = |name: &String| positions.get(name).copied().ok_or("a shard is placed and not listed");
         let all = |placement: &Placement| placement.names().iter().map(position).collect::<Result<Vec<_>, _>>();
-        let keeper = |pair| position(layout.heirs.get(pair).unwrap_or(pair));
+        let keeper = |pair| position(layout.keeper_of(pair));
         let placed = all(&layout.placement)?;
         let moving = layout.migration.as_ref().map(|migration| {
             let (goal_positions, pinned_to) = (all(&migration.goal)?, position(&migration.pinned_to)?);

@@ -152,6 +152,16 @@ impl Layout {
         self.shards.iter().find(|member| member.name == name)
     }
 
+    /// The shard that keeps the pinned keys of an origin shard.
+    pub fn keeper_of<'a>(&'a self, origin: &'a String) -> &'a String {
+        self.heirs.get(origin).unwrap_or(origin)
+    }
+
+    /// Whether it has this shard with another primary.
+    pub fn has_other_term(&self, member: &Member) -> bool {
+        self.member(&member.name).is_some_and(|ours| ours.term != member.term)
+    }
+
     /// Whether it is only a reading of records of version 1, or of empty servers that could not be marked.
     pub fn is_unrecorded(&self) -> bool {
         self.epoch == 0
@@ -195,7 +205,7 @@ impl Layout {
     pub fn settle(&mut self, placement: Placement, heir: &str) {
         let stays = |name: &String| placement.names().contains(name);
         for pair in self.origin.names() {
-            if !stays(self.heirs.get(pair).unwrap_or(pair)) {
+            if !stays(self.keeper_of(pair)) {
                 self.heirs.insert(pair.clone(), heir.to_owned());
             }
         }

@@ -249,7 +249,7 @@ async fn await_first_copy(replica: &Connection, shard: &Shard, options: &Options
     let mut copying_at = Instant::now();
     while copying_at.elapsed() < options.replica_wait.min(COPY_START_WAIT) {
         let info = replica.info("replication").await?;
-        if info.text("master_link_status") == "up" {
+        if info.is_fed() {
             return Ok(());
         } else if info.number("master_sync_in_progress") == 1 {
             copying_at = Instant::now();

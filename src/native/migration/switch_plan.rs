@@ -148,7 +148,7 @@ async fn plan(site: &Site<'_>, survey: &Survey, listed: &Shard, options: &Option
                 }
             }
         }
-        Err(Error::Unavailable(_)) if new.info.text("master_link_status") == "up" => {
+        Err(Error::Unavailable(_)) if new.info.is_fed() => {
             return refuse(
                 "its primary does not answer here, but still feeds its replicas; run this where it does, or stop it",
             );

@@ -49,9 +49,14 @@ impl Info {
         self.text("role") == "slave"
     }
 
+    /// Whether this is a replica with a live link to any primary.
+    pub fn is_fed(&self) -> bool {
+        self.text("master_link_status") == "up"
+    }
+
     /// Whether this is a replica with a live link to that primary.
     pub fn follows(&self, primary: &Self) -> bool {
-        self.text("master_link_status") == "up" && self.text("master_replid") == primary.text("master_replid")
+        self.is_fed() && self.text("master_replid") == primary.text("master_replid")
     }
 
     /// Whether it may have been a replica since it started, from the section `stats`. Redis 6.2 does not say.

@@ -6,10 +6,6 @@ use crate::native::guard::record::Record;
 use crate::native::guard::survey::Survey;
 use crate::native::{Error, Result};
 
-fn has_new_primary(layout: &Layout, live: &Layout) -> bool {
-    layout.shards.iter().any(|member| live.member(&member.name).is_some_and(|old| old.term != member.term))
-}
-
 pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement) -> bool {
     one.names().len() == other.names().len()
         && one.names().iter().all(|name| other.names().contains(name))
@@ -68,12 +64,7 @@ pub(super) fn adopted_layout(
                 layout.shards.push(Member::of(listing, shard));
                 // A shard that is only renamed still has its pinned keys.
                 let earlier = record.map(Record::shard).filter(|earlier| listed.shard(earlier).is_none());
-                for pair in live
-                    .origin
-                    .names()
-                    .iter()
-                    .filter(|&pair| Some(live.heirs.get(pair).unwrap_or(pair).as_str()) == earlier)
-                {
+                for pair in live.origin.names().iter().filter(|&pair| Some(live.keeper_of(pair).as_str()) == earlier) {
                     layout.heirs.insert(pair.clone(), shard.name().to_owned());
                 }
             }
@@ -89,7 +80,8 @@ pub(super) fn adopted_layout(
     let is_edited =
         !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
     let mut next = layout.next();
-    if is_edited || has_new_primary(&layout, live) && !is_its_file {
+    let has_new_primary = layout.shards.iter().any(|member| live.has_other_term(member));
+    if is_edited || has_new_primary && !is_its_file {
         (next.edited, next.edit) = (next.epoch, String::new());
     }
     Ok(next)

@@ -263,9 +263,8 @@ impl Adoption {
             return Ok(0);
         };
         for ((shard, seen, _), member) in self.primaries.iter().zip(&self.adopted.shards) {
-            let is_new = live.member(&member.name).is_some_and(|old| old.term != member.term);
             let has_old_data = seen.found.record.as_ref().is_some_and(|record| record.is_of(&member.name, live));
-            if is_new && has_old_data && !seen.info.was_promoted() {
+            if live.has_other_term(member) && has_old_data && !seen.info.was_promoted() {
                 let is_pinned = |key: &[u8]| matches!(live.unit_of(key, 0), Some(Unit::Pinned(_)));
                 cleared += self.delete_all_but(shard, seen, is_pinned).await?;
             }
