@@ -1,13 +1,14 @@
 # Each target sets up the tools that it needs. See scripts/with-tools.
 WITH := scripts/with-tools
 WASM_TARGET := --target wasm32-unknown-unknown
+FRAMEWORK_TOOLS := java-frameworks python-clients sidekiq laravel
 CORE := Cargo.toml Cargo.lock .cargo/config.toml scripts/wasm.mjs package-lock.json \
 	$(shell find src -name '*.rs' -not -path 'src/cli/*' -not -path 'src/native/*' -not -path 'src/spring/*')
 
 export WRANGLER_SEND_METRICS ?= false
 export CLOUDFLARE_CF_FETCH_ENABLED ?= false
 
-.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-clients test-packages test-upgrade bench clean
+.PHONY: demo build package playground worker dev deploy test lint test-rust test-js test-servers test-clients test-parity test-packages test-upgrade bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -54,11 +55,11 @@ lint: package
 
 test-rust:
 	$(WITH) wasm -- cargo test
-	$(WITH) wasm redis java postgres spring systemd -- cargo test --features cli
+	$(WITH) wasm test-redis java postgres spring systemd -- cargo test --features cli
 
 test-js: package worker
 	$(WITH) wasm -- cargo build --features cli
-	$(WITH) wasm node redis postgres chromium firefox -- node --test 'tests/js/*.test.mjs'
+	$(WITH) wasm node test-redis postgres chromium firefox -- node --test 'tests/js/*.test.mjs'
 
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:
@@ -67,7 +68,12 @@ test-servers:
 # Other languages' client libraries and frameworks, through the proxy.
 test-clients:
 	$(WITH) wasm -- cargo build --features cli --bins --example stock-redis-rs
-	$(WITH) node redis java spring java-clients redis-py go -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
+	$(WITH) node test-redis java spring java-clients go $(FRAMEWORK_TOOLS) -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
+
+# The part of test-clients that holds the proxy against one Redis. ONLY chooses faults and frameworks, such as "restart celery".
+test-parity:
+	$(WITH) rust -- cargo build --features cli
+	ONLY="$(ONLY)" $(WITH) node test-redis java $(FRAMEWORK_TOOLS) -- node --test tests/stock/parity.test.mjs
 
 # What `cargo install` and `cargo package` give.
 test-packages:

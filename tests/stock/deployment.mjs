@@ -35,11 +35,25 @@ export class Program {
     this.child.stderr.on("data", (text) => (this.log += text));
   }
 
+  get alive() {
+    return running.has(this.child);
+  }
+
+  /** Ends the process and its children, which may have outlived it. */
+  async stop() {
+    try {
+      process.kill(-this.child.pid, "SIGKILL");
+    } catch (error) {
+      if (error.code !== "ESRCH") throw error;
+    }
+    await this.ended;
+  }
+
   /** Waits for a condition, and fails with the program's last words if it ends or the condition never holds. */
   async until(what, condition) {
     try {
       return await until(what, () => {
-        if (!running.has(this.child)) throw new Error(`ended before ${what}`);
+        if (!this.alive) throw new Error(`ended before ${what}`);
         return condition();
       });
     } catch (error) {
@@ -60,13 +74,14 @@ export function freePortsInARow(count) {
   });
 }
 
-async function startServer(settings, ...flags) {
-  const [port, folder] = [await freePort(), temporaryFolder()];
+/** A server that is given the port and folder of one that has ended takes its place. */
+export async function startServer(settings, { flags = [], port, folder = temporaryFolder() } = {}) {
+  port ??= await freePort();
   writeFileSync(join(folder, "redis.conf"), ["bind 127.0.0.1", `port ${port}`, ...settings, ""].join("\n"));
   const server = new Program("redis-server", ["redis-server", "./redis.conf", ...flags], { cwd: folder });
   const ask = (...words) => run("redis-cli", ["-h", "127.0.0.1", "-p", port, ...words]);
   await server.until("it listens", () => ask("PING").catch(() => false));
-  return Object.assign(server, { port, address: `127.0.0.1:${port}`, ask });
+  return Object.assign(server, { port, folder, address: `127.0.0.1:${port}`, ask });
 }
 
 /** A primary, then its replicas. */
@@ -89,7 +104,7 @@ export async function startSentinels(primary) {
     "sentinel failover-timeout main 10000",
   ];
   const sentinels = [];
-  while (sentinels.length < 3) sentinels.push(await startServer(settings, "--sentinel"));
+  while (sentinels.length < 3) sentinels.push(await startServer(settings, { flags: ["--sentinel"] }));
   for (const sentinel of sentinels) {
     await sentinel.until("it knows the others", async () => (await sentinel.ask("INFO")).includes("sentinels=3"));
   }
@@ -116,8 +131,8 @@ export class Deployment {
 
   /** Gives the ports that the proxy prints. */
   async startProxy(...args) {
-    const proxy = new Program("the proxy", [CLI, "proxy", "--json", ...args], { cwd: this.folder });
-    return JSON.parse(await proxy.until("it listens", () => proxy.lines[0])).ports;
+    this.proxy = new Program("the proxy", [CLI, "proxy", "--json", ...args], { cwd: this.folder });
+    return JSON.parse(await this.proxy.until("it listens", () => this.proxy.lines[0])).ports;
   }
 }
 
