@@ -55,25 +55,25 @@ lint: package
 
 test-rust:
 	$(WITH) wasm -- cargo test
-	$(WITH) wasm test-redis java postgres spring systemd -- cargo test --features cli
+	$(WITH) wasm redis-7 java postgres spring systemd -- cargo test --features cli
 
 test-js: package worker
 	$(WITH) wasm -- cargo build --features cli
-	$(WITH) wasm node test-redis postgres chromium firefox -- node --test 'tests/js/*.test.mjs'
+	$(WITH) wasm node redis-7 postgres chromium firefox -- node --test 'tests/js/*.test.mjs'
 
 # Migration between Redis 6.2, Redis 8 and Valkey.
 test-servers:
-	$(WITH) wasm redis other-servers -- cargo test --features cli --test migration --test faults -- --ignored other_servers
+	$(WITH) wasm redis-8 other-servers -- cargo test --features cli --test migration --test faults -- --ignored other_servers
 
 # Other languages' client libraries and frameworks, through the proxy.
 test-clients:
 	$(WITH) wasm -- cargo build --features cli --bins --example stock-redis-rs
-	$(WITH) node test-redis java spring java-clients go $(FRAMEWORK_TOOLS) -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
+	$(WITH) node redis-7 java spring java-clients go $(FRAMEWORK_TOOLS) -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
 
 # The part of test-clients that holds the proxy against one Redis. ONLY chooses faults and frameworks, such as "restart celery".
 test-parity:
 	$(WITH) rust -- cargo build --features cli
-	ONLY="$(ONLY)" $(WITH) node test-redis java $(FRAMEWORK_TOOLS) -- node --test tests/stock/parity.test.mjs
+	ONLY="$(ONLY)" $(WITH) node redis-7 java $(FRAMEWORK_TOOLS) -- node --test tests/stock/parity.test.mjs
 
 # What `cargo install` and `cargo package` give.
 test-packages:

@@ -3,6 +3,7 @@
 use crate::change::*;
 use crate::support::*;
 use shardwise::keys::jdk;
+use shardwise::native::local::LocalServer;
 use shardwise::native::redis::Value;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -62,15 +63,23 @@ async fn big_keys_go_in_pieces_and_arrive_equal() {
     }));
     keys.push(key("string"));
     a.try_run::<()>(("SET", &keys[4], &noise(3_000_001)[..], "EX", 1000)).unwrap();
-    a.exec(&format!("HEXPIRE {} 1000 FIELDS 2 7 39999", keys[0]));
+    // Fields can expire since Redis 7.4.
+    let fields_expire = a.run::<Vec<Value>>("COMMAND INFO HEXPIRE") != [Value::Nil];
+    if fields_expire {
+        a.exec(&format!("HEXPIRE {} 1000 FIELDS 2 7 39999", keys[0]));
+    }
     a.exec(&format!("ZADD {} inf top -inf bottom", keys[3]));
     let field_expiries = format!("HPEXPIRETIME {} FIELDS 3 7 8 39999", keys[0]);
-    let before = (Vec::from_iter(keys.iter().map(|key| digest(&a, key))), a.run::<Value>(&field_expiries));
+    let contents = |server: &LocalServer| {
+        let digests = Vec::from_iter(keys.iter().map(|key| digest(server, key)));
+        (digests, fields_expire.then(|| server.run::<Value>(&field_expiries)))
+    };
+    let before = contents(&a);
 
     change.cli.run("migrate --check").succeeds().says(&format!("Big key: {}", keys[4]));
     let dumps = a.calls("dump");
     change.finish("").await;
-    assert_eq!((Vec::from_iter(keys.iter().map(|key| digest(&b, key))), b.run(&field_expiries)), before);
+    assert_eq!(contents(&b), before);
     assert!((900..=1000).contains(&b.run::<i64>(&format!("TTL {}", keys[4]))));
     assert_eq!(a.calls("dump") - dumps, 1, "only the check's probe is dumped");
     assert!(["hset", "rpush", "sadd", "zadd", "append"].iter().all(|command| b.calls(command) > 5));
