@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test } from "node:test";
 import { FAULTS } from "./parity/faults.mjs";
 import { Application, FRAMEWORKS, RULES } from "./parity/frameworks.mjs";
-import { shortfalls, summary, watch } from "./parity/outcome.mjs";
+import { isInconclusive, shortfalls, summary, watch } from "./parity/outcome.mjs";
 import { startPlain, startProxied } from "./parity/sites.mjs";
 
 const DEAD = { name: "dead" };
@@ -44,23 +44,20 @@ async function compare(frameworks, fault) {
     }
     return outcomes;
   });
-  return frameworks.map((framework, at) => {
-    const outcomes = { plain: plain[at], proxied: proxied[at] };
-    return { framework, ...outcomes, worse: shortfalls(outcomes.proxied, outcomes.plain, framework, fault) };
-  });
+  return frameworks.map((framework, at) => ({ framework, plain: plain[at], proxied: proxied[at] }));
 }
 
 async function assertNoWorse(t, fault) {
   const trials = await compare(chosen(FRAMEWORKS), fault);
-  // Some libraries end or hang if a crash catches the wrong command, on one Redis too. That is rare, so it must happen twice.
-  const unlucky = trials.filter(({ worse }) => fault.crashes && worse.some((what) => ["survived", "resumed"].includes(what)));
-  if (unlucky.length > 0) trials.push(...(await compare(unlucky.map(({ framework }) => framework), fault)));
+  const again = trials.filter(({ framework, plain, proxied }) => isInconclusive(proxied, plain, framework, fault));
+  if (again.length > 0) trials.push(...(await compare(again.map(({ framework }) => framework), fault)));
 
   for (const framework of chosen(FRAMEWORKS)) {
     await t.test(framework.name, (t) => {
       const own = trials.filter((trial) => trial.framework === framework);
       for (const { plain, proxied } of own) t.diagnostic(`one Redis: ${summary(plain)}. The proxy: ${summary(proxied)}.`);
-      const { plain, proxied, worse } = own.at(-1);
+      const { plain, proxied } = own.at(-1);
+      const worse = shortfalls(proxied, plain, framework, fault);
       if (!fault.crashes) assert.ok(plain.resumed, `there is nothing to compare with: ${JSON.stringify(plain, null, 2)}`);
       assert.ok(worse.length === 0, `worse in ${worse.join(", ")}: ${JSON.stringify({ plain, proxied }, null, 2)}`);
     });

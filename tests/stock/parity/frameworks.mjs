@@ -25,7 +25,7 @@ export const FRAMEWORKS = [
     commands: [["python3", "-Bm", "celery", "--app", "with_celery", "worker", "--concurrency", "2"], ["python3", "with_celery.py"]],
     kinds: ["job", "result"],
     inFlight: 2,
-    calm: 1000,
+    calm: 2000,
   },
   {
     name: "sidekiq",

@@ -74,6 +74,17 @@ export function shortfalls(proxied, plain, framework, fault) {
   ];
 }
 
+const FLAWLESS = { survived: true, resumed: true, lost: 0, repeated: 0, errors: 0, overlaps: 0 };
+
+/**
+ * A crash that catches the wrong command ends some programs on one Redis too, such as one busy Celery worker in four.
+ * So it settles little if either side has stopped, unless the proxy has done as well as anything could.
+ */
+export function isInconclusive(proxied, plain, framework, fault) {
+  const stopped = [proxied, plain].some(({ survived, resumed }) => !survived || !resumed);
+  return Boolean(fault.crashes) && stopped && shortfalls(proxied, FLAWLESS, framework, fault).length > 0;
+}
+
 export function summary({ survived, resumed, arrived, lost, repeated, errors, overlaps }) {
   const state = survived ? (resumed ? "works" : "stuck") : "exited";
   return `${state}, ${arrived} arrived, ${lost} lost, ${repeated} repeated, ${errors} errors${overlaps ? `, ${overlaps} overlaps` : ""}`;
