@@ -68,7 +68,7 @@ test-servers:
 # Other languages' client libraries and frameworks, through the proxy.
 test-clients:
 	$(WITH) wasm -- cargo build --features cli --bins --example stock-redis-rs
-	$(WITH) node redis-7 java spring java-clients go $(FRAMEWORK_TOOLS) -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
+	$(WITH) node redis-8 java spring java-clients go $(FRAMEWORK_TOOLS) -- node --test --test-concurrency 1 'tests/stock/*.test.mjs'
 
 # The part of test-clients that holds the proxy against one Redis. ONLY chooses faults and frameworks, such as "restart celery".
 test-parity:
