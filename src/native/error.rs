@@ -1,8 +1,6 @@
 //! What can go wrong, sorted by what the caller can do about it.
 
 use crate::InvalidTopology;
-use crate::native::resp;
-use bytes::Bytes;
 use redis::{RedisError, RetryMethod};
 
 /// The result of an operation on the servers.
@@ -72,22 +70,21 @@ impl Error {
     }
 
     /// The error reply that stands for this error.
-    pub(crate) fn to_frame(&self) -> Bytes {
+    #[cfg(feature = "proxy")]
+    pub(crate) fn to_frame(&self) -> bytes::Bytes {
         let text = match self {
             Self::Redis(error) => format!("{} {}", error.code().unwrap_or("ERR"), error.detail().unwrap_or_default()),
             ours => format!("{} {}", ours.code(), ours.cause()),
         };
-        resp::write::error(&text).into()
+        crate::native::resp::write::error(&text).into()
     }
 
-    /// The error of ours that a reply stands for. An error reply from Redis is not one.
-    #[inline]
-    pub(crate) fn from_frame(frame: &[u8]) -> Option<Self> {
-        let (code, cause) = str::from_utf8(frame.strip_prefix(b"-")?).ok()?.trim_end().split_once(' ')?;
-        Self::from_code(code, cause)
+    /// An error with one of Redis's own codes.
+    pub(crate) fn coded(code: &str, text: &str) -> Self {
+        Self::Redis(redis::make_extension_error(code.to_owned(), Some(text.to_owned())))
     }
 
-    fn from_code(code: &str, cause: &str) -> Option<Self> {
+    pub(crate) fn from_code(code: &str, cause: &str) -> Option<Self> {
         let variants = [Self::Unavailable, Self::OutcomeUnknown, Self::Placement, Self::Refused, Self::Config];
         variants.into_iter().find(|variant| variant(String::new()).code() == code).map(|variant| variant(cause.into()))
     }

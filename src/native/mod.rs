@@ -13,9 +13,9 @@
 // From the bottom up. Each of these uses only those above it in this list.
 mod keys;
 
-mod resp;
-
 mod error;
+
+mod resp;
 
 mod commands;
 

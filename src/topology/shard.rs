@@ -26,6 +26,12 @@ impl Shard {
         Self { servers: Servers::Fixed { primary, replicas: Vec::new() }, ..self.clone() }
     }
 
+    /// The same shard, as if it were in another database.
+    #[cfg(feature = "native")]
+    pub(crate) fn in_database(&self, database: u32) -> Self {
+        Self { settings: Settings { database, ..self.settings.clone() }, ..self.clone() }
+    }
+
     /// Its position in [`Topology::all_shards`](super::Topology::all_shards).
     pub fn index(&self) -> usize {
         self.index
@@ -81,8 +87,10 @@ pub enum Servers {
 pub struct Settings {
     /// The database number.
     pub database: u32,
-    /// One deadline for connecting and the reply.
+    /// How long a command waits for a connection, and for a server that has gone silent.
     pub timeout: Option<Duration>,
+    /// Whether the file states the timeout. If not, the proxy waits longer.
+    pub has_stated_timeout: bool,
     /// The most dedicated connections.
     pub pool_size: u32,
     /// The login for servers whose address holds none.

@@ -122,13 +122,24 @@ async fn a_blocking_command_holds_up_nobody_and_outlasts_the_deadline() {
     let client = client(&file);
     let popped = tokio::spawn(send::<(String, String)>(client.write("1"), "BLPOP queue 0"));
     let read = tokio::spawn(send::<Value>(client.read("1"), "XREAD BLOCK 0 STREAMS events $"));
-    until("both have blocked for several slices", async || a.calls("blpop") >= 3 && a.calls("xread") >= 3).await;
+    until("both have blocked", async || a.info("blocked_clients") == "2").await;
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     send::<Value>(client.write("1"), "RPUSH queue job").await.unwrap();
     send::<Value>(client.write("1"), "XADD events 5-1 kind created").await.unwrap();
     assert_eq!(popped.await.unwrap().unwrap().1, "job");
     assert!(format!("{:?}", read.await.unwrap().unwrap()).contains("5-1"));
     assert_eq!(send::<Value>(client.write("1"), "BLPOP queue 0.05").await.unwrap(), Value::Nil);
     assert_fails(send::<Value>(client.write("1"), "BLPOP queue soon").await, "REDIS", "timeout");
+}
+
+#[tokio::test]
+async fn a_script_s_error_cannot_pass_for_one_that_is_safe_to_retry() {
+    let a = server();
+    let client = client(&file_of([&a]));
+    let script = redis::Script::new("redis.call('INCR', 'n') return {err = 'UNAVAILABLE just a word'}");
+    let error = shardwise::native::Error::from(script.invoke_async::<_, ()>(&mut client.write("1")).await.unwrap_err());
+    assert!(matches!(error.retry_method(), redis::RetryMethod::NoRetry), "{error:?}");
+    assert_fails(Err::<(), _>(error), "REDIS", "UNAVAILABLE just a word");
 }
 
 #[tokio::test]

@@ -52,16 +52,19 @@ async fn work(client: Option<Client>, proxy: String, round: u32, is_over: Arc<At
     let mut events = Vec::new();
     let patient = AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
     let mut connection = None;
-    if client.is_none() {
-        let proxy = redis::Client::open(proxy).unwrap();
-        connection = Some(proxy.get_multiplexed_async_connection_with_config(&patient).await.unwrap());
-    }
     while !is_over.load(Relaxed) {
         let mut turn = Turn { id: fastrand::u32(..IDS), round, events: &mut events };
-        match &client {
-            Some(client) => turn.take(&mut client.write(&turn.id.to_string())).await,
-            None => turn.take(connection.as_mut().unwrap()).await,
+        match (&client, &mut connection) {
+            (Some(client), _) => turn.take(&mut client.write(&turn.id.to_string())).await,
+            (None, Some(connection)) => turn.take(connection).await,
+            (None, None) => {
+                let proxy = redis::Client::open(proxy.as_str()).unwrap();
+                connection = proxy.get_multiplexed_async_connection_with_config(&patient).await.ok();
+                continue;
+            }
         }
+        // A proxy closes the connection of a command that may have run, as a Redis that crashes does.
+        connection.take_if(|_| events.last().is_some_and(|event| matches!(event.outcome, Outcome::Unknown(_))));
         tokio::time::sleep(Duration::from_millis(fastrand::u64(..24))).await;
     }
     events
@@ -154,6 +157,7 @@ fn failure(error: redis::RedisError) -> Outcome {
         Error::Unavailable(_) => Outcome::NotRun(text),
         Error::OutcomeUnknown(_) => Outcome::Unknown(text),
         Error::Redis(_) if says(&["READONLY", "LOADING", "UNBLOCKED", "UNAVAILABLE"]) => Outcome::NotRun(text),
+        Error::Redis(error) if error.is_io_error() => Outcome::Unknown(text),
         // This is all that redis-rs keeps of a proxy's error in reply to EXEC.
         Error::Redis(_) if says(&["PARSING MULTI RESPONSE"]) => Outcome::Unknown(text),
         _ => Outcome::Wrong(text),

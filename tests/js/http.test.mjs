@@ -96,7 +96,7 @@ describe("a JSON array", () => {
   test("that fails gets 400 and the error", async () => {
     await refused(400, /^ERR wrong number of arguments for 'get'/, "/", ["GET"]);
     await refused(400, /^ERR unknown command/, "/", ["NOTHING", "a:user1"]);
-    await refused(400, /^ERR no rule places the key/, "/", ["GET", "unplaced"]);
+    await refused(400, /^REFUSED no rule places the key/, "/", ["GET", "unplaced"]);
     await refused(400, /does not run FLUSHALL/, "/flushall");
     await result("/sadd/kind:user1/a");
     await refused(400, /^WRONGTYPE/, "/get/kind:user1", undefined, BASE64);
@@ -128,8 +128,8 @@ describe("/pipeline", () => {
       [["SET", "p:user1", "x"], /^OK$/],
       [["INCR", "p:user1"], /^ERR value is not an integer/],
       [["KEYS", "p:*"], /^p:user1$/],
-      [["GET", "unplaced"], /^ERR no rule/],
-      [["POST"], /^ERR .* does not run POST/],
+      [["GET", "unplaced"], /^REFUSED no rule/],
+      [["POST"], /^REFUSED .* does not run POST/],
       [["SET", "p:user2", "y".repeat(2 * MIB)], /^OK$/],
       [["STRLEN", "p:user2"], /^2097152$/],
       [["DEL", "p:user1", "p:user2"], /^2$/],

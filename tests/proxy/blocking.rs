@@ -1,7 +1,11 @@
 //! Commands that hold a connection to a server: blocking ones, and `WATCH`.
 
-use crate::site::Site;
+use crate::caller::Caller;
+use crate::site::{Site, signal};
+use crate::support::relay::Relay;
 use crate::support::*;
+use std::thread::sleep;
+use std::time::Duration;
 
 #[test]
 fn a_thousand_blocked_callers_delay_nobody() {
@@ -22,13 +26,14 @@ fn a_thousand_blocked_callers_delay_nobody() {
 
 #[test]
 fn a_pop_with_a_short_timeout_outwaits_a_restart() {
-    let mut site = Site::new("");
-    let (list, mut worker, mut other) = (site.key_on("a", "jobs"), site.caller(), site.caller());
+    let mut site = Site::with_defaults("", |_, _| ());
+    let (list, mut worker) = (site.key_on("a", "jobs"), site.caller());
     worker.gets(&format!("RPUSH {list} job"), "1");
     site.shards[0].save();
     site.shards[0].kill();
+    sleep(Duration::from_millis(300));
     worker.send(&format!("BRPOP {list} 0.1"));
-    eventually("other commands fail", || other.ask(&format!("LLEN {list}")).starts_with("-UNAVAILABLE"));
+    sleep(Duration::from_secs(3));
     site.shards[0].restart().unwrap();
     assert_eq!(worker.next(), format!("[{list} job]"));
 }
@@ -103,4 +108,97 @@ fn a_watch_sees_another_caller_s_write_and_aborts_if_its_id_has_moved() {
         watcher.gets("MULTI", "OK").gets(&format!("INCR k:{id}:n"), "QUEUED");
         watcher.gets("EXEC", if moved.contains(&id) { "nil" } else { "[1]" });
     }
+}
+
+/// Ten callers that have blocked on a list, one after another.
+fn queue_up(site: &Site, list: &str, already_blocked: usize) -> Vec<Caller> {
+    let block = |ahead: usize| {
+        let mut waiter = site.caller();
+        waiter.send(&format!("BLPOP {list} 0"));
+        site.wait_until_blocked(already_blocked + ahead + 1);
+        waiter
+    };
+    (0..10).map(block).collect()
+}
+
+#[track_caller]
+fn assert_served_in_turn(site: &Site, list: &str, waiters: &mut [Caller]) {
+    site.caller().gets(&format!("RPUSH {list} 0 1 2 3 4 5 6 7 8 9"), "10");
+    let served = Vec::from_iter(waiters.iter_mut().map(|waiter| waiter.reply().items[1].text.clone()));
+    assert_eq!(served.concat(), "0123456789");
+}
+
+#[test]
+fn waiters_keep_their_turn_through_a_migration() {
+    let mut site = Site::new("");
+    let mut queues = Vec::from_iter((0..12).map(|id| queue_up(&site, &format!("k:{id}:l"), 10 * id)));
+    site.grow();
+    site.ids_now_on("c", 12);
+    site.wait_until_blocked(120);
+    queues.iter_mut().enumerate().for_each(|(id, waiters)| assert_served_in_turn(&site, &format!("k:{id}:l"), waiters));
+}
+
+#[test]
+fn waiters_keep_their_turn_through_a_failover() {
+    let (mut site, others) = Site::with_sentinels();
+    let list = site.key_on("a", "jobs");
+    let mut waiters = queue_up(&site, &list, 0);
+    site.fail_over(&others[0]);
+    eventually("all are on the new primary", || others[0].info("blocked_clients") == "10");
+    assert_served_in_turn(&site, &list, &mut waiters);
+}
+
+#[test]
+fn a_waiter_leaves_a_primary_that_hangs_once_it_has_been_replaced() {
+    let (site, others) = Site::with_sentinels();
+    let (list, mut waiter) = (site.key_on("a", "jobs"), site.caller());
+    waiter.send(&format!("BLPOP {list} 0"));
+    site.wait_until_blocked(1);
+    others[0].wait_until_following(&site.shards[0]);
+    signal(&site.shards[0].info("process_id"), "STOP");
+    eventually("the replica takes a job", || others[0].try_run::<()>(("RPUSH", &list, "job")).is_ok());
+    assert_eq!(waiter.next(), format!("[{list} job]"));
+}
+
+#[test]
+fn a_user_who_may_not_unblock_still_follows_a_migration() {
+    let mut site =
+        Site::edited("", |_, shards| shards.iter().for_each(|it| it.exec("ACL SETUSER default -client|unblock")));
+    let mut waiters = Vec::from_iter((0..20).map(|_| site.caller()));
+    waiters.iter_mut().enumerate().for_each(|(id, waiter)| _ = waiter.send(&format!("BLPOP k:{id}:l 0")));
+    eventually("they are sent in slices", || site.shards.iter().map(|shard| shard.calls("blpop")).sum::<u64>() > 20);
+    site.grow();
+    site.caller().pipeline((0..20).map(|id| format!("RPUSH k:{id}:l job")));
+    waiters.iter_mut().enumerate().for_each(|(id, waiter)| assert_eq!(waiter.next(), format!("[k:{id}:l job]")));
+}
+
+#[test]
+fn a_pop_that_may_have_been_lost_on_the_way_is_not_sent_again() {
+    let mut relays = Vec::new();
+    let site = Site::with_defaults("", |file, shards| {
+        relays.push(Relay::to(&shards[0]));
+        file["shards"][0]["primary"] = relays[0].address().into();
+    });
+    let (list, mut waiter) = (site.key_on("a", "jobs"), site.caller());
+    waiter.send(&format!("BLPOP {list} 0"));
+    site.wait_until_blocked(1);
+    relays[0].set(|faults| faults.loses_replies = true);
+    site.shards[0].exec(&format!("RPUSH {list} first second"));
+    sleep(Duration::from_millis(200));
+    relays[0].cut();
+    relays[0].set(|faults| faults.loses_replies = false);
+    assert_eq!(waiter.last_words(), "");
+    site.caller().gets(&format!("LRANGE {list} 0 -1"), "[second]");
+}
+
+#[test]
+fn connections_that_nobody_blocks_on_any_more_are_closed() {
+    let site = Site::new("");
+    let connections = || site.shards[0].info("connected_clients").parse::<usize>().unwrap();
+    let (list, mut waiters) = (site.key_on("a", "jobs"), Vec::from_iter((0..200).map(|_| site.caller())));
+    waiters.iter_mut().for_each(|waiter| _ = waiter.send(&format!("BLPOP {list} 0")));
+    site.wait_until_blocked(200);
+    site.caller().pipeline((0..200).map(|_| format!("RPUSH {list} job")));
+    waiters.iter_mut().for_each(|waiter| assert_eq!(waiter.next(), format!("[{list} job]")));
+    eventually("only the shared ones are left", || connections() < 10);
 }

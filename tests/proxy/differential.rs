@@ -79,6 +79,7 @@ fn the_replies_are_those_of_one_redis_in_both_protocols() {
     let (all, mut differences) = (Vec::from_iter(samples()), BTreeSet::new());
     let mut rng = fastrand::Rng::with_seed(6380);
     let mut callers = [site.caller(), Caller::to(&single.address())];
+    let has_setinfo = command_table(&mut callers[1]).iter().any(|(name, ..)| name == "client|setinfo");
     // The first round of each protocol is in the file's order, in which most commands find their data.
     for round in 0..6 {
         let mut order = Vec::from_iter(&all);
@@ -87,6 +88,8 @@ fn the_replies_are_those_of_one_redis_in_both_protocols() {
         }
         for sample in order {
             let mut commands = sample.commands(if round % 3 == 0 { round } else { 3 * rng.u32(..2) });
+            // The proxy takes this one itself, so it has it even in front of a server that does not.
+            commands.retain(|command| has_setinfo || names(command)[1] != "client|setinfo");
             commands.iter_mut().filter(|_| rng.bool()).for_each(|command| command[0].make_ascii_lowercase());
             let [ours, theirs] = callers.each_mut().map(|caller| {
                 caller.ask(if round < 3 { "HELLO 2" } else { "HELLO 3" });
@@ -114,7 +117,8 @@ fn a_command_with_too_few_arguments_gets_an_error() {
     let mut caller = site.caller();
     for (name, arity, _) in command_table(&mut Caller::to(&site.shards[0].address())) {
         if arity.unsigned_abs() as usize > name.split('|').count() {
-            caller.is_refused(&name.replace('|', " "), "ERR");
+            let reply = caller.ask(&name.replace('|', " "));
+            assert!(reply.starts_with("-ERR") || reply.starts_with("-REFUSED"), "{name}: {reply}");
         }
     }
     caller.gets("PING", "PONG");

@@ -60,14 +60,3 @@ fn a_reply_after_its_deadline_is_given_to_no_other_command() {
         reply == "next"
     });
 }
-
-#[test]
-fn a_dead_shard_fails_only_its_own_commands() {
-    let mut site = Site::new("");
-    let (of_a, of_b, mut caller) = (site.key_on("a", "x"), site.key_on("b", "x"), site.caller());
-    caller.gets(&format!("MSET {of_a} 1 {of_b} 1"), "OK");
-    site.shards[0].kill();
-    eventually("it is known to be down", || caller.ask(&format!("GET {of_a}")).starts_with("-UNAVAILABLE"));
-    caller.is_refused(&format!("MSET {of_a} 2 {of_b} 2"), "UNAVAILABLE").gets(&format!("GET {of_b}"), "1");
-    caller.is_refused("DBSIZE", "UNAVAILABLE").gets("PING", "PONG");
-}

@@ -106,19 +106,50 @@ fn callers_that_never_read_are_bounded_in_all_and_slow_nobody() {
     assert_peak_below(&site, 150);
 }
 
+/// Each caller writes its requests while the shard takes none, and then has all of them answered.
+fn assert_flood_waits(site: &Site, callers: usize, requests: usize, bytes: usize) {
+    let request = set(&site.key_on("a", "x"), bytes);
+    site.shards[0].exec("CLIENT PAUSE 3000 WRITE");
+    std::thread::scope(|scope| {
+        for mut caller in (0..callers).map(|_| site.caller()) {
+            let request = &request;
+            scope.spawn(move || {
+                (0..requests).for_each(|_| _ = caller.write(request));
+                (0..requests).for_each(|_| assert_eq!(caller.next(), "OK"));
+            });
+        }
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        site.caller().gets(&format!("INCR {}", site.key_on("b", "n")), "1");
+    });
+}
+
+#[test]
+fn a_pipeline_for_a_paused_shard_is_left_unread() {
+    let site = Site::new("");
+    assert_flood_waits(&site, 1, 500, 900_000);
+    assert_peak_below(&site, 80);
+}
+
+#[test]
+fn a_full_proxy_stops_reading_and_refuses_nobody() {
+    let site = Site::new(SMALL);
+    assert_flood_waits(&site, 300, 1, 900_000);
+    assert_peak_below(&site, 200);
+}
+
 #[test]
 fn large_requests_that_wait_for_a_server_count_in_the_limit_for_all() {
     let site = Site::new(SMALL);
-    let (key, mut callers) = (site.key_on("a", "x"), Vec::from_iter((0..12).map(|_| site.caller())));
-    site.shards[0].exec("CLIENT PAUSE 60000 WRITE");
-    let request = set(&key, 6 * MIB);
-    callers.iter_mut().for_each(|caller| _ = caller.try_write(&request));
-    site.caller().gets(&format!("INCR {}", site.key_on("b", "n")), "1");
-    site.shards[0].exec("CLIENT UNPAUSE");
-    let replies = Vec::from_iter(callers.iter_mut().filter_map(|caller| Some(caller.try_reply().ok()?.text)));
-    assert!((1..=6).contains(&replies.iter().filter(|reply| *reply == "OK").count()), "{replies:?}");
-    assert!(replies.iter().all(|reply| reply == "OK" || reply.contains("limit on memory")), "{replies:?}");
+    assert_flood_waits(&site, 40, 1, 6 * MIB);
     assert_peak_below(&site, 200);
+}
+
+#[test]
+fn the_names_of_channels_count_in_a_caller_s_memory() {
+    let site = Site::new(SMALL);
+    let (mut caller, name) = (site.caller(), "c".repeat(100_000));
+    let refusal = (0..100).map(|at| caller.ask(&format!("SUBSCRIBE {at}{name}"))).find(|reply| reply.starts_with('-'));
+    assert!(refusal.unwrap().contains("limit on memory"));
 }
 
 #[test]

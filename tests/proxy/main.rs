@@ -9,10 +9,15 @@ mod keyspace;
 #[cfg(target_os = "linux")]
 mod limits;
 mod operating;
+mod oracle;
+mod outages;
 mod protocol;
 mod routing;
 mod scripts;
 mod site;
+mod slow_servers;
+mod subscribers;
 mod subscriptions;
 #[path = "../support/mod.rs"]
 mod support;
+mod truth;

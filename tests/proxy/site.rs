@@ -32,15 +32,42 @@ impl Site {
         Self { proxy, cli, file, shards }
     }
 
+    /// Two shards, and no `timeout_ms` in the file.
+    pub fn with_defaults(options: &str, edit: impl FnOnce(&mut Value, &[LocalServer])) -> Self {
+        Self::edited(options, |file, shards| {
+            file.as_object_mut().unwrap().remove("defaults");
+            edit(file, shards);
+        })
+    }
+
+    /// Two shards that count as down after a second.
+    pub fn impatient(options: &str) -> Self {
+        Self::edited(options, |file, _| file["defaults"]["timeout_ms"] = json!(1000))
+    }
+
+    /// Ends when the commands for a shard fail at once.
+    pub fn wait_until_down(&self, shard: &str) {
+        let probe = format!("GET {}", self.key_on(shard, "probe"));
+        for _thread in 0..2 {
+            let mut caller = self.caller();
+            eventually("the shard is down", || match caller.send(&probe).try_reply() {
+                Ok(reply) => reply.text.starts_with("-LOADING"),
+                Err(_) => {
+                    caller = self.caller();
+                    false
+                }
+            });
+        }
+    }
+
     /// Shard `a` is under Sentinel. The servers are its replica and the Sentinels.
     pub fn with_sentinels() -> (Self, Vec<LocalServer>) {
         let mut others = Vec::new();
-        let site = Self::edited("", |file, shards| {
+        let site = Self::with_defaults("", |file, shards| {
             others.push(replica_of(&shards[0]));
             others.extend(sentinels_of(&shards[0]));
             let sentinels = Vec::from_iter(others[1..].iter().map(LocalServer::address));
-            file["shards"][0] =
-                json!({ "name": "a", "sentinels": sentinels, "master_name": "main", "timeout_ms": 8000 });
+            file["shards"][0] = json!({ "name": "a", "sentinels": sentinels, "master_name": "main" });
         });
         (site, others)
     }
@@ -115,4 +142,11 @@ pub fn sorted(texts: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut texts = Vec::from_iter(texts);
     texts.sort();
     texts
+}
+
+/// Sends a signal by its name, such as `STOP`.
+pub fn signal(process: &str, name: &str) {
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success()
+    );
 }

@@ -14,9 +14,11 @@ fn a_subscriber_hears_every_shard_once_and_a_message_is_published_on_one() {
         publisher.gets(&format!("PUBLISH c{channel} hello"), "1");
         assert_eq!(subscriber.next(), format!("[pmessage * c{channel} hello]"));
     }
-    assert!(site.shards.iter().all(|shard| (1..10).contains(&shard.calls("publish"))));
-    // WAIT publishes a mark of its own.
-    publisher.gets("WAIT 0 1", "0");
+    assert_eq!(site.shards.iter().map(|shard| shard.calls("publish")).sum::<u64>(), 10);
+    for shard in &site.shards {
+        shard.exec("PUBLISH direct hello");
+        assert_eq!(subscriber.next(), "[pmessage * direct hello]");
+    }
     subscriber.is_refused("GET k:1:x", "only (P|S)SUBSCRIBE").gets("PUNSUBSCRIBE", "[punsubscribe * 0]");
     subscriber.ask("HELLO 3");
     subscriber.gets("SUBSCRIBE c", "[subscribe c 1]").gets("GET k:1:x", "nil");
@@ -30,23 +32,32 @@ fn no_message_is_lost_or_repeated_in_a_migration() {
     site.fill(300);
     site.list_new_shard(&[]);
     assert_every_message_is_heard_once(&site, "");
-    site.shards[2].exec("CONFIG RESETSTAT");
-    site.caller().pipeline((0..20).map(|channel| format!("PUBLISH c{channel} hello")));
-    assert!(site.shards[2].calls("publish") > 0);
+}
+
+#[test]
+fn no_message_is_lost_or_repeated_when_the_shard_that_carries_them_retires() {
+    let site = Site::new("");
+    site.fill(300);
+    let mut file = site.file.clone();
+    file["shards"].as_array_mut().unwrap().remove(0);
+    site.cli.save("topology.json", &file);
+    assert_every_message_is_heard_once(&site, "");
 }
 
 #[test]
 fn messages_go_through_another_shard_while_theirs_is_down() {
-    let mut site = Site::new("");
+    let mut site = Site::impatient("");
+    site.shards[0].kill();
+    site.wait_until_down("a");
     let (mut subscriber, mut publisher) = (site.caller(), site.caller());
     subscriber.gets("PSUBSCRIBE c*", "[psubscribe c* 1]");
-    site.shards[0].kill();
-    let probe = format!("GET {}", site.key_on("a", "probe"));
-    eventually("the proxy notices", || publisher.ask(&probe).starts_with("-UNAVAILABLE"));
     for channel in 0..10 {
         publisher.gets(&format!("PUBLISH c{channel} hello"), "1");
         assert_eq!(subscriber.next(), format!("[pmessage c* c{channel} hello]"));
     }
+    // Another proxy may publish on the shard before this one hears it again.
+    site.shards[0].restart().unwrap();
+    assert_eq!(subscriber.last_words(), "");
 }
 
 #[test]
@@ -192,7 +203,7 @@ fn a_reset_leaves_no_message_to_be_taken_for_a_reply() {
 }
 
 #[test]
-fn subscriptions_blocked_pops_and_watches_follow_a_failover() {
+fn a_failover_keeps_a_blocked_pop_and_ends_watches_and_subscriptions() {
     let (mut site, others) = Site::with_sentinels();
     let (list, watched) = (site.key_on("a", "list"), site.key_on("a", "watched"));
     let [mut subscriber, mut popper, mut watcher, mut caller]: [Caller; 4] = std::array::from_fn(|_| site.caller());
@@ -202,9 +213,12 @@ fn subscriptions_blocked_pops_and_watches_follow_a_failover() {
     site.wait_until_blocked(1);
     site.fail_over(&others[0]);
 
-    eventually("the caller's thread follows", || !caller.ask(&format!("RPUSH {list} job")).starts_with("-UNAVAILABLE"));
+    caller.gets(&format!("RPUSH {list} job"), "1");
     assert_eq!(popper.next(), format!("[{list} job]"));
     watcher.gets("MULTI", "OK").gets(&format!("INCR {watched}"), "QUEUED").gets("EXEC", "nil");
-    eventually("the subscriber is on the new primary", || others[0].run::<u32>("PUBLISH c again") == 1);
+    assert_eq!(subscriber.last_words(), "");
+    subscriber = site.caller();
+    subscriber.gets("SUBSCRIBE c", "[subscribe c 1]");
+    assert_eq!(others[0].run::<u32>("PUBLISH c again"), 1);
     assert_eq!(subscriber.next(), "[message c again]");
 }

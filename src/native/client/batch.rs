@@ -105,7 +105,7 @@ impl Batch {
                 // Taking half of the replies leaves the servers work to do while more is sent.
                 let keep = if outcome.is_ok() && sent < lines.len() { self.session.pending() / 2 } else { 0 };
                 while self.session.pending() > keep {
-                    let result = decode(&self.session.next().await);
+                    let result = decode(self.session.next().await);
                     each(self.conclude(&lines[answered], result));
                     answered += 1;
                 }
@@ -129,7 +129,7 @@ impl Batch {
     fn send_some(&mut self, view: &Arc<View>, lines: &[Line], sent: &mut usize, started: Instant) -> Result<(), Stall> {
         while let Some(line) = lines.get(*sent).filter(|_| self.session.has_room()) {
             self.command.load(&line.command);
-            let call = Call::new(self.command.borrow());
+            let call = self.client.engine().call(self.command.borrow());
             let is_plain = policy::is_plain(&call, self.role) && shares_connection(&call);
             let home =
                 require_batchable(line, &call).and_then(|home| self.require_sound_shard(view, home).map(|()| home));
@@ -140,7 +140,7 @@ impl Batch {
             };
             match outcome {
                 Ok(shard) => policy::trace("", line.traced_id.as_deref().unwrap_or_default(), self.role, view, shard),
-                Err(Stall::Fail(error)) => self.session.answer(error.to_frame()),
+                Err(Stall::Fail(error)) => self.session.answer(Err(error)),
                 Err(wait) => {
                     // Connecting to the other shards meanwhile keeps their waits from adding up.
                     view.prepare(lines[*sent..].iter().take(4096).filter_map(|line| line.home.as_ref().ok()));

@@ -14,6 +14,7 @@ use redis::{Cmd, Pipeline, RedisFuture, Value};
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio_util::sync::CancellationToken;
 
 /// An id's shard, as a connection for redis-rs's [`AsyncCommands`](redis::AsyncCommands), pipelines and scripts.
 ///
@@ -65,7 +66,7 @@ impl Handle {
 
     async fn command(&mut self, source: &Cmd) -> Result<Value> {
         let command = OwnedCommand::from(source);
-        let mut call = Call::new(command.borrow());
+        let mut call = self.client.engine().call(command.borrow());
         policy::require_shareable(source, &call)?;
         match call.spec.class {
             Class::Connection if call.command.has(0, "WATCH") => return Box::pin(self.start_watch(&call)).await,
@@ -87,7 +88,7 @@ impl Handle {
         }
         let (mut session, started) = (self.session(), Instant::now());
         self.client.engine().when_ready(started, |view| self.send(view, &mut session, &call, started)).await?;
-        decode(&session.next().await)
+        decode(session.next().await)
     }
 
     async fn start_watch(&mut self, call: &Call<'_>) -> Result<Value> {
@@ -97,7 +98,8 @@ impl Handle {
         let started = Instant::now();
         let target = self.aim(std::slice::from_ref(call), started).await?;
         let request = Request::new(&target, self.role, call.command.bytes, started);
-        decode(&self.client.engine().watch(&mut self.watch, request, Protocol::Resp2).await?)
+        let mut session = self.session();
+        decode(Watch::add(&mut self.watch, &mut session, request).await)
     }
 
     fn session(&self) -> Session {
@@ -131,24 +133,21 @@ impl Handle {
         let scripts = engine.note_script(command);
         let request =
             Request { scripts: scripts.as_slice(), ..Request::new(&target, self.role, command.bytes, started) };
+        let mut session = self.session();
         if call.spec.class == Class::Blocking {
             return decode(
-                &engine
-                    .block(&target, self.role, Protocol::Resp2, command, &Overflow::Keep, || false)
-                    .await?
-                    .unwrap_or_default(),
+                session.block(request, call, &CancellationToken::new()).await.map(Option::unwrap_or_default),
             );
         } else if command.bytes.len() > SHARED_REQUEST_BYTES {
-            return decode(&engine.run_alone(request, Protocol::Resp2, Duration::ZERO, &Overflow::Keep).await?[0]);
+            return Ok(to_value(&session.run(request).await?[0]));
         }
-        let mut session = self.session();
         if call.spec.class == Class::Cursor && !command.has(0, "SCAN") {
-            return decode(&engine.scan_key(request, command, &mut session).await?);
+            return decode(engine.scan_key(request, command, &mut session).await);
         }
         let send =
             |view: &Arc<View>| Ok((session.send(view, request.on_primary(!command.has(0, "KEYS")))?, view.clone()));
         let (shard, view) = engine.when_ready(started, send).await?;
-        let mut reply = decode(&session.next().await)?;
+        let mut reply = decode(session.next().await)?;
         let keys = match &mut reply {
             _ if call.spec.class == Class::Flush => {
                 // Only now is it certain that the server is the same, so the record goes back before any new key.
@@ -168,7 +167,7 @@ impl Handle {
         let commands = Vec::from_iter(pipeline.cmd_iter().map(OwnedCommand::from));
         let mut calls = Vec::with_capacity(commands.len());
         for (source, command) in pipeline.cmd_iter().zip(&commands) {
-            let mut call = Call::new(command.borrow());
+            let mut call = self.client.engine().call(command.borrow());
             policy::require_shareable(source, &call)?;
             if call.spec.class == Class::Connection {
                 return Err(Error::Refused("send WATCH and UNWATCH by themselves, not in a pipeline".to_owned()));
@@ -208,7 +207,7 @@ impl Handle {
         };
         let outcome = self.client.engine().when_ready(started, send_all).await;
         while session.pending() > 0 {
-            replies.push(decode(&session.next().await)?);
+            replies.push(decode(session.next().await)?);
         }
         outcome
     }
@@ -228,10 +227,8 @@ impl Handle {
             ..Request::new(&target, self.role, &commands.bytes, started)
         };
         let frames = match watch {
-            Some(watch) => watch.commit(request, &Overflow::Keep).await?,
-            None if is_transaction && commands.bytes.len() <= SHARED_REQUEST_BYTES => {
-                engine.run_request(request, Protocol::Resp2).await?
-            }
+            Some(watch) => watch.commit(&mut self.session(), request).await?,
+            None if is_transaction => self.session().run(request).await?,
             None => {
                 let blocks = calls
                     .iter()
@@ -239,7 +236,7 @@ impl Handle {
                 let blocks_for = blocks
                     .filter_map(|call| blocking::timeout(call.command))
                     .fold(Duration::ZERO, Duration::saturating_add);
-                engine.run_alone(request, Protocol::Resp2, blocks_for, &Overflow::Keep).await?
+                self.session().run_alone(request, blocks_for).await?
             }
         };
         if calls.iter().any(|call| call.spec.class == Class::Flush) {
@@ -248,7 +245,7 @@ impl Handle {
         if is_transaction {
             transaction_reply(&frames).map(|reply| vec![reply])
         } else {
-            frames.iter().map(|frame| decode(frame)).collect()
+            Ok(frames.iter().map(|frame| to_value(frame)).collect())
         }
     }
 }
@@ -280,8 +277,8 @@ pub(super) fn send_call(
 
 /// An error from Redis stays a value, so that each command of a pipeline keeps its own.
 #[inline]
-pub(super) fn decode(frame: &[u8]) -> Result<Value> {
-    Error::from_frame(frame).map_or_else(|| Ok(to_value(frame)), Err)
+pub(super) fn decode(reply: Result<Bytes>) -> Result<Value> {
+    reply.map(|frame| to_value(&frame))
 }
 
 /// The reply to `EXEC`, or the error that aborted the transaction.

@@ -1,7 +1,7 @@
 //! Subscriptions on an id's shard, as streams of redis-rs's messages.
 
 use super::{Client, Handle};
-use crate::native::engine::{Heard, Listener, Topic};
+use crate::native::engine::{Change, Heard, Listener, Topic};
 use crate::native::resp::to_value;
 use crate::native::{Error, Result};
 use futures_util::Stream;
@@ -62,14 +62,15 @@ impl Handle {
         let overflow = has_overflowed.clone();
         let listener = Listener::new(self.client.engine(), self.home()?.target(), move |heard| {
             let item = match heard {
-                Heard::Message(frame) => Msg::from_owned_value(to_value(&frame)).map(Ok),
-                Heard::Gap(error) => Some(Err(error)),
+                Heard::Message { frame, .. } => Msg::from_owned_value(to_value(frame)).map(Ok),
+                Heard::Gap(error) => Some(Err(error.clone())),
             };
             if item.is_some_and(|item| sender.try_send(item).is_err()) {
                 overflow.store(true, Relaxed);
             }
         });
-        listener.change(topic, true, names).await?;
+        let receipt = listener.change(&[Change { topic, subscribes: true, names }]);
+        listener.confirmed(receipt).await?;
         Ok(Subscription { messages, has_overflowed, _listener: listener, _client: self.client })
     }
 }

@@ -1,6 +1,7 @@
 //! What must be known about a command before it is sent: what it does to a connection, and where its keys are.
 
 pub(crate) mod blocking;
+mod reported;
 mod table;
 
 use crate::native::resp::Command;
@@ -39,10 +40,17 @@ pub(crate) enum Keys {
         at: u8,
         has_destination: bool,
     },
+    /// The argument at `at` says how many follow it, each `step` after the last.
+    CountedGroups {
+        at: u8,
+        step: u8,
+    },
     /// The first half of what follows `STREAMS`.
     Streams,
     /// At position 1, and after a `STORE` option, the first of which can stand at this position.
     Storing(u8),
+    /// The table lacks the command, and the server says that it never has any.
+    Undeclared,
     /// Only the server can say.
     Unknown,
 }
@@ -60,20 +68,7 @@ impl Spec {
 
     #[inline]
     pub fn of(command: Command<'_>) -> Self {
-        let (given, mut buffer) = (command.argument(0), [0; 24]);
-        let name = buffer.get_mut(..given.len()).unwrap_or_default();
-        name.iter_mut().zip(given).for_each(|(upper, given)| *upper = given.to_ascii_uppercase());
-        table::look_up(name, command)
-    }
-
-    /// What `COMMAND INFO` says of a command that the table lacks.
-    pub fn from_info(flags: &[String], first: i64, last: i64, step: i64) -> Self {
-        let has = |flag: &str| flags.iter().any(|given| given == flag);
-        let keys = match (first.try_into(), last.try_into(), step.try_into()) {
-            (Ok(first @ 1..), Ok(last), Ok(step @ 1..)) if !has("movablekeys") => Keys::Range { first, last, step },
-            _ => Keys::Unknown,
-        };
-        Self { class: if has("readonly") { Class::Read } else { Class::Write }, keys }
+        table::look_up(upper_case_name(command, &mut [0; 24]), command)
     }
 
     /// Whether a read handle may send it.
@@ -86,6 +81,15 @@ impl Spec {
     }
 }
 
+/// Empty if the name is longer than the buffer.
+#[inline]
+pub(crate) fn upper_case_name<'a>(command: Command<'_>, buffer: &'a mut [u8]) -> &'a [u8] {
+    let given = command.argument(0);
+    let name = buffer.get_mut(..given.len()).unwrap_or_default();
+    name.iter_mut().zip(given).for_each(|(upper, given)| *upper = given.to_ascii_uppercase());
+    name
+}
+
 impl Keys {
     pub const FIRST: Self = Self::Range { first: 1, last: 1, step: 1 };
 
@@ -93,7 +97,7 @@ impl Keys {
     pub fn positions(self, command: Command<'_>) -> Positions {
         let length = command.len();
         let mut positions: Positions = match self {
-            Self::None | Self::Unknown => Positions::new(),
+            Self::None | Self::Undeclared | Self::Unknown => Positions::new(),
             Self::Range { first, last, step } => {
                 let last = usize::try_from(last).unwrap_or(length.saturating_add_signed(last.into()));
                 (first.into()..=last).step_by(step.into()).collect()
@@ -101,6 +105,10 @@ impl Keys {
             Self::Counted { at, has_destination } => {
                 let count = command.number(at.into()).unwrap_or(0).min(length);
                 has_destination.then_some(1).into_iter().chain((usize::from(at) + 1..).take(count)).collect()
+            }
+            Self::CountedGroups { at, step } => {
+                let count = command.number(at.into()).unwrap_or(0).min(length);
+                (usize::from(at) + 1..).step_by(step.into()).take(count).collect()
             }
             Self::Streams => blocking::stream_option(command, "STREAMS")
                 .map(|streams| (streams + 1..).take((length - streams - 1) / 2).collect())

@@ -49,6 +49,9 @@ pub(super) fn look_up(name: &[u8], command: Command<'_>) -> Spec {
         b"MGET" | b"EXISTS" | b"TOUCH" | b"SINTER" | b"SUNION" | b"SDIFF" | b"PFCOUNT" => (Read, ALL),
         b"DEL" | b"UNLINK" | b"SINTERSTORE" | b"SUNIONSTORE" | b"SDIFFSTORE" | b"PFMERGE" => (Write, ALL),
         b"MSET" | b"MSETNX" => (Write, Keys::Range { first: 1, last: -1, step: 2 }),
+        b"MSETEX" => (Write, Keys::CountedGroups { at: 1, step: 2 }),
+        // The module declares only the first of its keys.
+        b"JSON.MGET" => (Read, Keys::Range { first: 1, last: -2, step: 1 }),
         b"BITOP" => (Write, Keys::Range { first: 2, last: -1, step: 1 }),
         b"LCS" => (Read, FIRST_TWO),
         b"RENAME" | b"RENAMENX" | b"COPY" | b"RPOPLPUSH" | b"LMOVE" | b"SMOVE" | b"ZRANGESTORE"

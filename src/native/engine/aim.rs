@@ -19,9 +19,9 @@ pub(crate) enum Target {
     Shard(Arc<str>),
     /// On this shard's own server, whatever moves.
     Server(Arc<str>),
-    /// On the shard of this hash, or on any other while that one is down.
+    /// On the first shard that is not down. Messages all go through one server, and so keep their order.
     #[cfg(feature = "proxy")]
-    Channel(u32),
+    Channels,
     /// On any shard, since it touches no key.
     Anywhere,
     /// On the one shard that has all of these.

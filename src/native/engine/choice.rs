@@ -3,7 +3,7 @@
 use super::link::Link;
 use super::nodes::{Node, NodeState, ShardNodes};
 use super::stall::Stall;
-use super::{keeper, replica_keeper};
+use super::{reconnect, replica_keeper};
 use crate::native::Error;
 use crate::native::guard::deployment::Deployment;
 use crate::native::resp::Protocol;
@@ -18,9 +18,9 @@ impl ShardNodes {
         if let NodeState::Open(link) = state {
             return Ok(link);
         }
-        node.start(|| Some(keeper::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
-        Err(match state {
-            NodeState::Down(error) => Stall::Fail(error),
+        node.start(|| Some(reconnect::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
+        Err(match (state, self.failure()) {
+            (NodeState::Down(error), _) | (_, Some(error)) => Stall::Fail(error),
             _ => Stall::Wait {
                 cause: format!("cannot connect to shard {}: timed out", self.name),
                 timeout: self.timeout(),

@@ -3,10 +3,9 @@
 use super::link::Link;
 use super::nodes::ShardNodes;
 use super::ticket::ticket;
-use super::{Engine, Request, Stall, Target};
-use crate::native::net::{Connection, Overflow, Replies};
+use super::{Engine, Request, Session, Stall, Target, View};
+use crate::native::net::{Connection, Overflow, Replies, Timeout};
 use crate::native::resp::Protocol;
-use crate::native::resp::write::{self, Commands};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -17,34 +16,47 @@ use tokio::sync::OwnedSemaphorePermit;
 pub(crate) const SHARED_REQUEST_BYTES: usize = 1024 * 1024;
 
 /// Redis ends a block up to a tenth of a second late, and more if its `hz` is low.
-const BLOCK_SLACK: Duration = Duration::from_secs(1);
+pub(super) const BLOCK_SLACK: Duration = Duration::from_secs(1);
+const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Dropping it closes the connection, which ends whatever it watched or waited for.
 pub(super) struct Dedicated {
-    engine: Arc<Engine>,
-    nodes: Arc<ShardNodes>,
-    link: Arc<Link>,
-    connection: Arc<Connection>,
+    pub engine: Arc<Engine>,
+    pub nodes: Arc<ShardNodes>,
+    pub link: Arc<Link>,
+    pub connection: Arc<Connection>,
     _permit: OwnedSemaphorePermit,
 }
 
-/// Lets a cut-over wait for a request.
-struct InFlight<'a>(&'a Link, u64);
+/// A request that has been sent. A cut-over waits until this is dropped.
+pub(super) struct InFlight {
+    link: Arc<Link>,
+    ticket: u64,
+    pub replies: Replies,
+}
 
-impl Drop for InFlight<'_> {
+impl Drop for InFlight {
     fn drop(&mut self) {
-        self.0.in_flight.lock().remove(&self.1);
+        self.link.in_flight.lock().remove(&self.ticket);
     }
+}
+
+/// Where a target is, as seen from a dedicated connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    Here,
+    /// Here, but a cut-over or a change of primary is near.
+    Leaving,
+    Elsewhere,
 }
 
 impl Link {
     /// Takes one of the shard's `pool_size` places.
     pub(super) async fn permit(&self, started: Instant) -> Result<OwnedSemaphorePermit> {
-        let settings = self.shard.settings();
-        let left = settings.timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
+        let left = self.timeouts.command.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
         let permit = tokio::time::timeout(left, self.permits.clone().acquire_owned()).await.ok().and_then(Result::ok);
         permit.ok_or_else(|| {
-            let (size, server) = (settings.pool_size, &self.connection.server);
+            let (size, server) = (self.shard.settings().pool_size, &self.connection.server);
             Error::Unavailable(format!("all {size} dedicated connections to {server} are in use; raise \"pool_size\""))
         })
     }
@@ -59,38 +71,38 @@ impl Engine {
         started: Instant,
     ) -> Result<Dedicated> {
         loop {
-            let route = |view: &Arc<super::View>| {
-                view.route(target, protocol).map(|(link, location)| (link, view.shards[location.shard].clone()))
+            let route = |view: &Arc<View>| {
+                let (link, location) = view.route(target, protocol)?;
+                link.require_room().map(|()| (link, view.shards[location.shard].clone()))
             };
             let (link, nodes) = self.when_ready(started, route).await?;
             let permit = link.permit(started).await?;
-            let idle = std::iter::from_fn(|| link.idle.lock().pop()).find(|connection| !connection.is_closed());
-            let connection = match idle {
-                Some(connection) => connection,
-                None => match link.open_dedicated(&self.network, protocol).await {
-                    Err(_)
-                        if link.connection.is_closed() && nodes.timeout().is_none_or(|it| started.elapsed() < it) =>
-                    {
-                        continue;
-                    }
-                    opened => opened?,
+            let opened = match link.take_idle() {
+                Some(connection) => Ok(connection),
+                None => tokio::select! {
+                    opened = link.open_dedicated(&self.network) => opened,
+                    error = link.connection.closed() => Err(error),
                 },
             };
-            return Ok(Dedicated { engine: self.clone(), nodes, link, connection, _permit: permit });
+            match opened {
+                Ok(connection) => {
+                    return Ok(Dedicated { engine: self.clone(), nodes, link, connection, _permit: permit });
+                }
+                Err(Error::Unavailable(_)) if started.elapsed() < link.timeouts.connect() => {
+                    _ = tokio::time::timeout(REOPEN_INTERVAL, link.connection.closed()).await;
+                }
+                Err(error) => return Err(error),
+            }
         }
     }
+}
 
+impl Session {
     /// Runs a request on a connection of its own, where it may block for this long.
-    pub async fn run_alone(
-        self: &Arc<Self>,
-        request: Request<'_>,
-        protocol: Protocol,
-        blocks_for: Duration,
-        overflow: &Overflow,
-    ) -> Result<Vec<Bytes>> {
+    pub async fn run_alone(&mut self, request: Request<'_>, blocks_for: Duration) -> Result<Vec<Bytes>> {
         loop {
-            let dedicated = self.reserve(request.target, protocol, request.started).await?;
-            let replies = dedicated.send(request, blocks_for, false, overflow).await?;
+            let dedicated = self.engine.reserve(request.target, self.protocol, request.started).await?;
+            let replies = dedicated.run(self, request, blocks_for).await?;
             dedicated.release();
             if let Some(replies) = replies {
                 return Ok(replies);
@@ -100,137 +112,61 @@ impl Engine {
 }
 
 impl Dedicated {
-    /// Gives `None`, with nothing sent, if the target is no longer on this connection's server. It does the same for a
-    /// target that is about to leave, if the request `must_stay` for long.
-    pub async fn send(
+    pub fn presence(&self, view: &View, target: &Target) -> Result<Presence, Stall> {
+        let location = view.locate(target)?;
+        let is_here = Arc::ptr_eq(&view.shards[location.shard], &self.nodes) && !self.link.connection.is_closed();
+        Ok(match is_here {
+            true if location.is_leaving => Presence::Leaving,
+            true => Presence::Here,
+            false => Presence::Elsewhere,
+        })
+    }
+
+    /// Sends a request under a view that the engine has lent. `None` if the connection has closed.
+    pub fn send(&self, request: Request<'_>, timeout: Option<Timeout>, overflow: &Overflow) -> Option<InFlight> {
+        let sent = InFlight { link: self.link.clone(), ticket: ticket(), replies: Replies::new(overflow.clone()) };
+        self.link.in_flight.lock().insert(sent.ticket, request.target.clone());
+        request.scripts.iter().try_for_each(|script| script.load_on(&self.connection)).ok()?;
+        self.connection.request(request.bytes, request.unwanted, request.count, &sent.replies, timeout).ok()?;
+        Some(sent)
+    }
+
+    /// Gives `None`, with nothing sent, if the target is no longer on this connection's server.
+    pub async fn run(
         &self,
+        session: &mut Session,
         request: Request<'_>,
         blocks_for: Duration,
-        must_stay: bool,
-        overflow: &Overflow,
     ) -> Result<Option<Vec<Bytes>>> {
-        let mut replies = Replies::new(overflow.clone());
         let extra = if blocks_for.is_zero() { blocks_for } else { blocks_for.saturating_add(BLOCK_SLACK) };
-        let deadline =
-            self.nodes.timeout().and_then(|timeout| request.started.checked_add(timeout.saturating_add(extra)));
-        let send = |view: &Arc<super::View>| -> Result<_, Stall> {
-            let location = view.locate(request.target)?;
-            let is_here = Arc::ptr_eq(&view.shards[location.shard], &self.nodes) && !self.link.connection.is_closed();
-            if !is_here || must_stay && location.is_leaving {
-                return Ok(None);
-            }
-            let in_flight = InFlight(&self.link, ticket());
-            self.link.in_flight.lock().insert(in_flight.1, request.target.clone());
-            let sent = request.scripts.iter().try_for_each(|script| script.load_on(&self.connection));
-            let sent = sent.and(self.connection.send_skipping(
-                request.bytes,
-                request.unwanted,
-                request.count,
-                &replies,
-                deadline,
-            ));
-            Ok(sent.ok().map(|()| in_flight))
+        let silence = self.link.timeouts.command.map(|timeout| timeout.saturating_add(extra));
+        let timeout = silence.map(|silence| Timeout { since: request.started, silence });
+        let send = |view: &Arc<View>| {
+            let is_here = self.presence(view, request.target)? != Presence::Elsewhere;
+            let sent = is_here.then(|| self.send(request, timeout, &session.overflow)).flatten();
+            Ok(sent.inspect(|_| session.writes.note(view, &self.nodes, &self.link, request.effect)))
         };
-        let Some(_in_flight) = self.engine.when_ready(request.started, send).await? else { return Ok(None) };
+        let Some(mut sent) = self.engine.when_ready(request.started, send).await? else { return Ok(None) };
         let mut frames = Vec::new();
         for _ in request.unwanted..request.count {
-            frames.push(replies.next().await);
+            frames.push(sent.replies.next().await);
         }
+        let frames = frames.into_iter().collect::<Result<Vec<_>>>();
+        self.record(request, frames.as_ref().err());
+        if let Err(Error::OutcomeUnknown(_)) = frames {
+            session.writes.note_failure(&self.nodes, &self.connection);
+            self.link.abandon(&self.connection);
+        }
+        frames.map(Some)
+    }
+
+    pub fn record(&self, request: Request<'_>, error: Option<&Error>) {
         self.nodes.meters.record(request.role, request.count, request.started);
-        match frames.iter().find_map(|frame| Error::from_frame(frame)) {
-            Some(error) => {
-                self.nodes.meters.record_errors(request.role, error.code(), request.count);
-                self.connection.close("a request on it failed");
-                Err(error)
-            }
-            None => Ok(Some(frames)),
-        }
+        error.inspect(|error| self.nodes.meters.record_errors(request.role, error.code(), request.count));
     }
 
     /// Gives the connection back for others to use. Nothing may be watched or in flight on it.
     pub fn release(self) {
-        const KEPT_IDLE: usize = 1024;
-        let mut idle = self.link.idle.lock();
-        if !self.connection.is_closed() && idle.len() < KEPT_IDLE {
-            idle.push(self.connection.clone());
-        }
-    }
-}
-
-/// The connection that a caller holds from `WATCH` to `EXEC`.
-pub(crate) struct Watch {
-    dedicated: Dedicated,
-    target: Target,
-    /// Whether a key could not be watched, since its id had left. Then the transaction must abort.
-    is_broken: bool,
-}
-
-impl Engine {
-    /// Sends a `WATCH`, which starts a watch or adds to it, and gives the reply.
-    pub async fn watch(
-        self: &Arc<Self>,
-        watch: &mut Option<Box<Watch>>,
-        request: Request<'_>,
-        protocol: Protocol,
-    ) -> Result<Bytes> {
-        loop {
-            let is_first = watch.is_none();
-            let current = match watch {
-                Some(current) => current,
-                None => {
-                    let dedicated = self.reserve(request.target, protocol, request.started).await?;
-                    watch.insert(Box::new(Watch { dedicated, target: Target::Anywhere, is_broken: false }))
-                }
-            };
-            let target = current.target.clone().and(request.target.clone());
-            let sent = current
-                .dedicated
-                .send(Request { target: &target, ..request }, Duration::ZERO, false, &Overflow::Keep)
-                .await;
-            match sent {
-                Ok(Some(mut replies)) => {
-                    current.target = target;
-                    return Ok(replies.remove(0));
-                }
-                Ok(None) if is_first => *watch = None,
-                Ok(None) => {
-                    current.is_broken = true;
-                    return Ok(Bytes::from_static(write::OK));
-                }
-                Err(error) => {
-                    watch.take_if(|_| is_first);
-                    return Err(error.before_sending());
-                }
-            }
-        }
-    }
-}
-
-impl Watch {
-    /// Sends a transaction. It aborts, as for a changed key, if the watch has been lost to a cut-over or a reconnect.
-    pub async fn commit(self, request: Request<'_>, overflow: &Overflow) -> Result<Vec<Bytes>> {
-        let (target, protocol) = (self.target.clone().and(request.target.clone()), self.dedicated.link.protocol);
-        let replies = match self.is_broken {
-            true => None,
-            false => {
-                self.dedicated.send(Request { target: &target, ..request }, Duration::ZERO, false, overflow).await?
-            }
-        };
-        match replies {
-            Some(_) => self.dedicated.release(),
-            None => self.end(),
-        }
-        Ok(replies.unwrap_or_else(|| vec![Bytes::from_static(write::null_array(protocol))]))
-    }
-
-    pub fn end(self) {
-        if self.dedicated.connection.send(&Commands::of(&[b"UNWATCH"]).bytes, 1, None, None).is_ok() {
-            self.dedicated.release();
-        }
-    }
-
-    #[cfg(feature = "proxy")]
-    pub fn protocol(&self) -> Protocol {
-        self.dedicated.link.protocol
+        self.link.keep_idle(self.connection);
     }
 }

@@ -1,12 +1,11 @@
 //! A command together with what is known of it. The server is asked about one that the table lacks.
 
 use super::{Engine, Target};
-use crate::native::commands::{Keys, Positions, Spec};
-use crate::native::net::{convert, parse};
+use crate::native::commands::{Keys, Positions, Spec, upper_case_name};
+use crate::native::net::parse;
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Command, Protocol};
 use crate::native::{Error, Result};
-use redis::Value;
 use std::sync::Arc;
 
 pub(crate) struct Call<'a> {
@@ -27,6 +26,11 @@ impl<'a> Call<'a> {
         self.spec.keys != Keys::Unknown || self.found_keys.is_some()
     }
 
+    /// Whether the table has it, so that more is known than the server can say.
+    pub fn is_listed(&self) -> bool {
+        Spec::of(self.command).keys != Keys::Unknown
+    }
+
     pub fn is_read(&self) -> bool {
         self.spec.is_read(self.command)
     }
@@ -37,18 +41,31 @@ impl<'a> Call<'a> {
 }
 
 impl Engine {
+    /// Like [`Call::new`], with what the servers have already said of a command that the table lacks.
+    #[inline]
+    pub fn call<'a>(&self, command: Command<'a>) -> Call<'a> {
+        let mut call = Call::new(command);
+        if call.spec.keys == Keys::Unknown {
+            call.spec = self.known_spec(command).unwrap_or(call.spec);
+        }
+        call
+    }
+
+    fn known_spec(&self, command: Command<'_>) -> Option<Spec> {
+        self.specs.read().get(upper_case_name(command, &mut [0; 64])).copied()
+    }
+
     /// Learns what a command does and where its keys are. It fails with `Config` if the servers will not say.
     pub async fn describe(self: &Arc<Self>, call: &mut Call<'_>) -> Result<()> {
         if call.is_described() {
             return Ok(());
         }
         let (command, name) = (call.command, call.command.word(0));
-        let known = self.specs.lock().get(&name).copied();
-        call.spec = match known {
+        call.spec = match self.known_spec(command) {
             Some(spec) => spec,
             None => match self.ask_spec(&name).await? {
-                Some(spec) => *self.specs.lock().entry(name).or_insert(spec),
-                // No server knows it, so any will give the right error.
+                Some(spec) => *self.specs.write().entry(name.into_bytes()).or_insert(spec),
+                // No server knows it, so it cannot have any.
                 None => Spec { keys: Keys::None, ..Spec::UNKNOWN },
             },
         };
@@ -74,11 +91,8 @@ impl Engine {
         let unanswered = |error| {
             Error::Config(format!("the servers do not allow COMMAND, so they cannot say what {name} does: {error}"))
         };
-        let (Some(mut fields),): (Option<Vec<Value>>,) = parse(&reply).map_err(unanswered)? else { return Ok(None) };
-        fields.truncate(6);
-        let (_, _, flags, first, last, step): (Value, Value, Vec<String>, i64, i64, i64) =
-            convert(Value::Array(fields))?;
-        Ok(Some(Spec::from_info(&flags, first, last, step)))
+        parse::<()>(&reply).map_err(unanswered)?;
+        Ok(Spec::reported(&reply))
     }
 
     async fn ask(self: &Arc<Self>, question: &Commands) -> Result<bytes::Bytes> {

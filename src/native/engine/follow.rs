@@ -357,7 +357,8 @@ impl Engine {
             true => tokio::sync::Semaphore::MAX_PERMITS,
             false => shard.settings().pool_size as usize,
         };
-        Link::connect(&self.network, &self.id, shard, address, protocol, pool_size).await
+        let timeouts = super::timeouts::Timeouts::new(shard, self.options.serves_connections);
+        Link::connect(&self.network, &self.id, shard, address, protocol, pool_size, timeouts).await
     }
 
     /// Takes its logins and settings from another file from now on, unless the servers refuse them.

@@ -1,7 +1,7 @@
-//! The task that keeps a link to a primary open, reads the record on it, and answers a cut-over.
+//! Opens a link to a primary, reads the record on it, and answers a cut-over.
 
 use super::link::Link;
-use super::nodes::{NodeState, ShardNodes};
+use super::nodes::ShardNodes;
 use super::stall::Stall;
 use super::ticket::ticket;
 use super::view::View;
@@ -12,11 +12,12 @@ use crate::native::guard::names::Answer;
 use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT};
 use crate::native::guard::store::{self, Found};
 use crate::native::guard::survey::replicas_as_primaries;
-use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
+use crate::native::resp::{Protocol, Reader};
 use crate::native::{Error, Result};
 use crate::topology::Address;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -25,67 +26,13 @@ const MIGRATION_INTERVAL: Duration = Duration::from_millis(100);
 const CUTTING_INTERVAL: Duration = Duration::from_millis(1);
 /// A record that has asked for answers this long has lost its migrator.
 const CUTTING_LIFE: Duration = Duration::from_secs(4);
-/// For so long after a primary is lost its commands wait for it, which hides a restart. After that they fail at once.
-const RETURN_WAIT: Duration = Duration::from_secs(1);
-const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
-/// How long commands that are in flight on a deposed primary get to end.
-const FAREWELL: Duration = Duration::from_secs(2);
-
-pub(super) async fn keep_primary(engine: Arc<Engine>, nodes: Arc<ShardNodes>, protocol: Protocol) {
-    let node = &nodes.primaries[protocol as usize];
-    let (mut lost_at, mut failures, mut search) = (None::<Instant>, 0, None::<Task>);
-    loop {
-        let began = Instant::now();
-        match Keeper::open(&engine, &nodes, protocol).await {
-            Ok(mut keeper) => {
-                let link = keeper.link.clone();
-                // Two links to one shard must not show two servers' records.
-                for other in &nodes.primaries {
-                    if let NodeState::Open(other) = other.state()
-                        && other.run != link.run
-                    {
-                        other.finish();
-                    }
-                }
-                node.set(NodeState::Open(link.clone()));
-                engine.announce_change();
-                let cause = keeper.serve().await;
-                tracing::warn!(server = &*link.connection.server, %cause, "giving up a connection");
-                dismiss(link, &cause);
-                (lost_at, failures) = (Some(Instant::now()), 0);
-            }
-            Err(error) => {
-                let may_return = matches!(error, Error::Unavailable(_));
-                if !may_return || lost_at.is_none_or(|at| at.elapsed() > RETURN_WAIT) {
-                    node.set(NodeState::Down(error));
-                    engine.announce_change();
-                }
-                if search.as_ref().is_none_or(Task::has_ended) {
-                    search = Some(Task::spawn(engine.clone().search(nodes.clone())));
-                }
-                failures += if may_return { 1 } else { 40 };
-            }
-        }
-        let interval = if failures > 40 { CHECK_INTERVAL / 2 } else { RECONNECT_INTERVAL };
-        sleep(interval.saturating_sub(began.elapsed())).await;
-    }
-}
-
-/// A server that hangs never ends what is in flight on it.
-fn dismiss(link: Arc<Link>, cause: &Error) {
-    link.finish();
-    let cause = cause.to_string();
-    tokio::spawn(async move {
-        sleep(FAREWELL).await;
-        link.close(&cause);
-    });
-}
+const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Watches over a link to a primary.
-struct Keeper<'a> {
+pub(super) struct Keeper<'a> {
     engine: &'a Arc<Engine>,
     nodes: &'a ShardNodes,
-    link: Arc<Link>,
+    pub link: Arc<Link>,
     /// What is stored on the server.
     found: Found,
     /// When the record last changed.
@@ -102,7 +49,7 @@ struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     /// The file may know the recorded server by another address, which may be the only one that works from here.
-    async fn open(engine: &'a Arc<Engine>, nodes: &'a ShardNodes, protocol: Protocol) -> Result<Self> {
+    pub async fn open(engine: &'a Arc<Engine>, nodes: &'a ShardNodes, protocol: Protocol) -> Result<Self> {
         let shard = nodes.shard.read().clone();
         let recorded = Self::connect(engine, nodes, &shard, protocol);
         let mut keeper = match engine.elsewhere(&nodes.name) {
@@ -186,7 +133,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Ends with the reason why the link may no longer serve.
-    async fn serve(&mut self) -> Error {
+    pub async fn serve(&mut self) -> Error {
         let (engine, link) = (self.engine, self.link.clone());
         let nodes = self.nodes;
         // A shard can be put under Sentinels while its link stays open.
@@ -203,12 +150,8 @@ impl<'a> Keeper<'a> {
         let checks = async {
             loop {
                 self.rest().await;
-                if let Err(error) = async {
-                    self.check().await?;
-                    self.give_answer().await
-                }
-                .await
-                {
+                link.close_unused();
+                if let Err(error) = self.check_patiently().await {
                     return error.before_sending();
                 }
             }
@@ -217,6 +160,28 @@ impl<'a> Keeper<'a> {
             error = checks => error,
             error = link.connection.closed() => error,
             promoted = failover => deposed_by(&promoted),
+        }
+    }
+
+    /// A server that refuses commands while it runs a long script is alive, and its callers hear that from it.
+    async fn check_patiently(&mut self) -> Result<()> {
+        let (link, mut may_retry) = (self.link.clone(), true);
+        loop {
+            let outcome = async {
+                self.check().await?;
+                self.give_answer().await
+            };
+            match outcome.await {
+                Err(Error::Unavailable(_)) if may_retry && link.connection.silent_since().is_none() => {
+                    may_retry = false
+                }
+                outcome => return outcome,
+            }
+            while link.connection.is_busy().await {
+                may_retry = true;
+                link.reset_silence();
+                sleep(BUSY_INTERVAL).await;
+            }
         }
     }
 
@@ -263,9 +228,10 @@ impl<'a> Keeper<'a> {
             if head != self.found.head {
                 (self.found, self.changed_at) = (store::read(&link.connection).await?, Instant::now());
             }
-            if self.role_checked_at.elapsed() >= CHECK_INTERVAL || is_pausing {
+            if self.role_checked_at.elapsed() >= CHECK_INTERVAL || is_pausing || link.doubts_role.load(Relaxed) {
                 let followers = require_primary(&link).await?;
                 self.role_checked_at = Instant::now();
+                link.doubts_role.store(false, Relaxed);
                 self.inquire_after_replicas(followers);
             }
             let needs_lease = |record: &Record| record.own.handover.paused || record.deployment.migration.is_some();
@@ -317,8 +283,8 @@ impl<'a> Keeper<'a> {
         let answer = self.engine.view().and_then(|view| self.answer_to(&view));
         if answer.is_some() && answer != self.answer {
             let name = self.link.name(answer.clone());
-            self.link.connection.exchange(Commands::of(&[b"CLIENT", b"SETNAME", name.as_bytes()])).await?;
-            self.answer = answer;
+            let reply = self.link.connection.exchange(Commands::of(&[b"CLIENT", b"SETNAME", name.as_bytes()])).await?;
+            self.answer = answer.filter(|_| !reply.starts_with(b"-BUSY"));
         }
         Ok(())
     }
@@ -342,7 +308,7 @@ impl<'a> Keeper<'a> {
                 }
                 Ok(_) => {}
                 Err(Stall::Fail(error)) => return Some(Answer::Unready(error.to_string())),
-                Err(Stall::Wait { .. }) => is_ready = false,
+                Err(_) => is_ready = false,
             }
         }
         let stays = |target| view.locate(target).is_ok_and(|location| !location.is_leaving);
@@ -351,16 +317,21 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// Gives how many replicas follow it. A user who may not ask finds out from the next write.
+/// Gives how many replicas follow it, if the user may ask.
 async fn require_primary(link: &Link) -> Result<Option<usize>> {
-    if link.run.is_empty() {
-        return Ok(None);
+    let (is_replica, followers) = if link.run.is_empty() {
+        // Every user may say hello.
+        let hello = link.connection.exchange(Commands::of(&[b"HELLO"])).await.map_err(Error::before_sending)?;
+        (Reader(&hello).field(b"role").is_some_and(|role| Reader(role).text() == b"replica"), None)
+    } else {
+        let replication = store::read_info(&link.connection, "replication").await?;
+        (replication.is_replica(), replication.text("connected_slaves").parse().ok())
+    };
+    link.replicas.store(followers.unwrap_or(0), Relaxed);
+    match is_replica {
+        true => Err(Error::Unavailable(format!("{} is a replica, not a primary", link.connection.server))),
+        false => Ok(followers),
     }
-    let replication = store::read_info(&link.connection, "replication").await?;
-    if replication.is_replica() {
-        return Err(Error::Unavailable(format!("{} is a replica, not a primary", link.connection.server)));
-    }
-    Ok(replication.text("connected_slaves").parse().ok())
 }
 
 fn deposed_by(promoted: &Address) -> Error {

@@ -35,14 +35,21 @@ pub(super) struct KeyspaceEvent<'a> {
 impl<'a> KeyspaceEvent<'a> {
     /// `None` for any other message.
     pub fn parse(channel: &'a [u8], payload: &'a [u8]) -> Option<Self> {
-        let (kind, rest) = channel.strip_prefix(b"__key")?.split_at_checked(6)?;
-        let end = memchr::memmem::find(rest, b"__:")?;
-        let (database, rest) = (str::from_utf8(&rest[..end]).ok()?.parse().ok()?, &rest[end + 3..]);
-        match kind {
-            b"space@" => Some(Self { database, key: rest, name: payload }),
-            b"event@" => Some(Self { database, key: payload, name: rest }),
-            _ => None,
-        }
+        let (kind, rest) = split(channel.strip_prefix(b"__")?, b"@")?;
+        let (database, rest) = split(rest, b"__:")?;
+        let (key, name) = match kind {
+            b"keyspace" => (rest, payload),
+            b"keyevent" => (payload, rest),
+            b"subkeyspace" => (rest, split(payload, b"|")?.0),
+            b"subkeyspaceitem" => (split(rest, b"\n")?.0, payload),
+            b"subkeyspaceevent" => split(rest, b"|").map(|(name, key)| (key, name))?,
+            b"subkeyevent" => {
+                let (length, key) = split(payload, b":")?;
+                (key.get(..str::from_utf8(length).ok()?.parse().ok()?)?, rest)
+            }
+            _ => return None,
+        };
+        Some(Self { database: str::from_utf8(database).ok()?.parse().ok()?, key, name })
     }
 
     /// It has come from the server of `link`, and no earlier than the view `since`.
@@ -80,4 +87,8 @@ impl<'a> KeyspaceEvent<'a> {
         }
         is_from_owner(&view)
     }
+}
+
+fn split<'a>(bytes: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    memchr::memmem::find(bytes, separator).map(|at| (&bytes[..at], &bytes[at + separator.len()..]))
 }

@@ -1,321 +1,354 @@
 //! Subscriptions that follow their shards through reconnects, failovers and migrations.
 //!
 //! A message is published on one server, so listening on every server where that could happen gives each exactly once.
+//! Whenever one of those has not been heard for a moment, the listener reports a gap.
 
-use super::keyspace_events::{Author, KeyspaceEvent};
+use super::feed::{Change, Feed, Heard, Milestone, Owner, Refusal, Topic};
 use super::link::Link;
+use super::reconnect::DRAIN_WAIT;
+use super::view::ShardState;
 use super::{Engine, Stall, Target, Task, View};
-use crate::native::guard::record::{MARK_CHANNEL, is_reserved};
-use crate::native::net::{Connection, Overflow, Replies, housekeeping_timeout, parse};
-use crate::native::resp::write::Commands;
-use crate::native::resp::{Item, Protocol, Reader};
+use crate::native::guard::record::MARK_CHANNEL;
+use crate::native::net::Connection;
+use crate::native::resp::Protocol;
 use crate::native::{Error, Result};
-use bytes::Bytes;
-use std::collections::BTreeSet;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::task::Poll;
 use std::time::{Duration, Instant};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::Notify;
 
-const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// A subscribed connection is pinged this often, so that nothing on the way closes it as idle.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Topic {
-    Channel,
-    Pattern,
-    #[cfg(feature = "proxy")]
-    ShardChannel,
-}
-
-impl Topic {
-    /// The command that starts or ends a subscription, which is also the word in its reply.
-    pub fn verb(self, subscribes: bool) -> String {
-        let prefix = ["", "p", "s"][self as usize];
-        format!("{prefix}{}subscribe", if subscribes { "" } else { "un" })
-    }
-
-    fn may_bring_events(self, name: &[u8]) -> bool {
-        name.starts_with(b"__key") || self == Self::Pattern && name.starts_with(b"*")
-    }
-}
-
-pub(crate) enum Heard {
-    /// A message, as RESP2 has it.
-    Message(Bytes),
-    /// Messages may have been missed.
-    Gap(Error),
-}
-
-struct Change {
-    topic: Topic,
-    subscribes: bool,
-    names: Vec<Vec<u8>>,
-    done: oneshot::Sender<Result<()>>,
-}
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Dropping it ends its subscriptions.
-#[derive(Debug)]
 pub(crate) struct Listener {
-    changes: mpsc::UnboundedSender<Change>,
+    shared: Arc<Shared>,
     _task: Task,
+}
+
+/// Stands for a change that has been sent to the servers.
+pub(crate) struct Receipt {
+    serial: u64,
+    refusal: Refusal,
+}
+
+struct Shared {
+    target: Target,
+    deliver: Box<dyn Fn(Heard<'_>) + Send + Sync>,
+    state: Mutex<State>,
+    /// Tells that a feed has confirmed a change, or that a shard's coverage has changed.
+    progress: Notify,
+    /// Tells that a feed has started or ended.
+    feed_changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    topics: BTreeSet<(Topic, Vec<u8>)>,
+    /// Counts the changes.
+    serial: u64,
+    feeds: Vec<(Arc<Feed>, Task)>,
+    /// By shard. It is empty until there is a view.
+    coverage: HashMap<Arc<str>, Coverage>,
+    /// Why there is no view.
+    failure: Option<Error>,
+}
+
+/// How one shard is heard.
+#[derive(Default)]
+struct Coverage {
+    status: Status,
+    /// A gap to report as soon as something can be published there unheard.
+    looming_gap: Option<Error>,
+    /// Whether a gap has been reported since the shard was last heard.
+    is_reported: bool,
+}
+
+#[derive(Default, Clone)]
+enum Status {
+    #[default]
+    AwaitsLink,
+    Fed(Arc<Feed>),
+    /// Nothing can be published there, so it is no reason not to hear the others.
+    Down(Error),
+    /// It is up, but a feed could not be opened at this time.
+    Unheard(Error, Instant),
 }
 
 impl Listener {
     /// Listens on a target's shard, or with `Anywhere` on every shard. `deliver` must not wait for anything.
-    pub fn new(engine: &Arc<Engine>, target: Target, deliver: impl FnMut(Heard) + Send + 'static) -> Self {
-        let (changes, receiver) = mpsc::unbounded_channel();
+    pub fn new(engine: &Arc<Engine>, target: Target, deliver: impl Fn(Heard<'_>) + Send + Sync + 'static) -> Self {
         let reached = Arc::new(AtomicU32::new(0));
         let mut listeners = engine.listeners.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(&reached));
-        let (engine, deliver) = (engine.clone(), Box::new(deliver));
-        let hearing = Hearing { engine, target, deliver, reached, topics: BTreeSet::new(), feeds: Vec::new() };
-        Self { changes, _task: Task::spawn(hearing.run(receiver)) }
+        let (state, progress, feed_changed) = Default::default();
+        let shared = Arc::new(Shared { target, deliver: Box::new(deliver), state, progress, feed_changed });
+        Self { _task: Task::spawn(shared.clone().keep_feeds(engine.clone(), reached)), shared }
     }
 
-    /// Ends when the servers have confirmed the change.
-    pub fn change(
-        &self,
-        topic: Topic,
-        subscribes: bool,
-        names: Vec<Vec<u8>>,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let (done, outcome) = oneshot::channel();
-        _ = self.changes.send(Change { topic, subscribes, names, done });
-        async { outcome.await.unwrap_or_else(|_| Err(Error::Unavailable("the runtime has shut down".to_owned()))) }
+    /// Sends changes to the servers at once.
+    pub fn change(&self, changes: &[Change]) -> Receipt {
+        let (mut state, refusal) = (self.shared.state.lock(), Refusal::default());
+        let needs_marks = |it: &Change| it.subscribes && it.names.iter().any(|name| it.topic.may_bring_events(name));
+        let marks = Change { topic: Topic::Channel, subscribes: true, names: vec![MARK_CHANNEL.to_vec()] };
+        for change in changes.iter().any(needs_marks).then_some(&marks).into_iter().chain(changes) {
+            for topic in change.names.iter().map(|name| (change.topic, name.clone())) {
+                _ = if change.subscribes { state.topics.insert(topic) } else { state.topics.remove(&topic) };
+            }
+            state.feeds.iter().for_each(|(feed, _)| feed.send(change, &refusal));
+        }
+        state.serial += 1;
+        state.feeds.iter().for_each(|(feed, _)| feed.ping(Milestone::Serial(state.serial)));
+        Receipt { serial: state.serial, refusal }
     }
-}
 
-struct Hearing {
-    engine: Arc<Engine>,
-    target: Target,
-    deliver: Box<dyn FnMut(Heard) + Send>,
-    /// The epoch whose shards it listens on.
-    reached: Arc<AtomicU32>,
-    topics: BTreeSet<(Topic, Vec<u8>)>,
-    feeds: Vec<Feed>,
-}
-
-/// A subscribed connection. Channels belong to a server and not to a database, so there is one for each server.
-struct Feed {
-    link: Arc<Link>,
-    connection: Arc<Connection>,
-    frames: Replies,
-    /// All that was published before this view's cut-overs has been heard.
-    since: Arc<View>,
-    author: Author,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Hearing {
-    async fn run(mut self, mut changes: mpsc::UnboundedReceiver<Change>) {
-        let engine = self.engine.clone();
-        loop {
-            let version = engine.version();
-            let is_whole = self.align().await.is_ok();
-            let rest = tokio::time::sleep(if is_whole { PING_INTERVAL } else { RETRY_INTERVAL });
-            let changed = engine.changed_since(version);
-            tokio::pin!(rest, changed);
-            loop {
-                let next_frame = std::future::poll_fn(|cx| {
-                    // Starting at a random feed keeps a busy one from starving the others.
-                    let (count, first) = (self.feeds.len(), fastrand::usize(..));
-                    let mut order = (0..count).map(|step| first.wrapping_add(step) % count);
-                    let ready = order.find_map(|feed| match self.feeds[feed].frames.poll_next(cx) {
-                        Poll::Ready(frame) => Some((feed, frame)),
-                        Poll::Pending => None,
-                    });
-                    ready.map_or(Poll::Pending, Poll::Ready)
-                });
-                tokio::select! {
-                    (feed, frame) = next_frame => if self.hear(feed, frame).await.is_err() { break },
-                    Some(change) = changes.recv() => {
-                        let outcome = self.change(change.topic, change.subscribes, change.names).await;
-                        _ = change.done.send(outcome);
-                    }
-                    () = &mut changed => break,
-                    () = &mut rest => {
-                        let ping = Commands::of(&[b"PING"]);
-                        self.feeds.iter().for_each(|feed| _ = feed.connection.send(&ping.bytes, 0, None, None));
-                        break;
-                    }
+    /// Ends when every server has made a change.
+    pub fn confirmed(&self, receipt: Receipt) -> impl Future<Output = Result<()>> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            shared.until(|state| state.outcome(receipt.serial, shared.target == Target::Anywhere)).await?;
+            for coverage in shared.state.lock().coverage.values_mut() {
+                // This subscriber will miss what is published there between the server's return and that of the feed.
+                if let Status::Down(error) = &coverage.status {
+                    (coverage.looming_gap, coverage.is_reported) = (Some(error.clone()), false);
                 }
             }
+            receipt.refusal.get().cloned().map_or(Ok(()), Err)
         }
     }
 
-    async fn change(&mut self, topic: Topic, subscribes: bool, names: Vec<Vec<u8>>) -> Result<()> {
-        let started = Instant::now();
-        loop {
-            let version = self.engine.version();
-            match self.align().await {
-                Ok(()) => break,
-                // Of all shards, one that is down is no reason not to hear the others.
-                Err(Stall::Fail(_)) if !self.feeds.is_empty() && self.target == Target::Anywhere => break,
-                Err(_) if !subscribes => break,
-                Err(stall) => match self.engine.outwait(stall, version, started).await {
-                    Err(_) if !self.feeds.is_empty() && self.target == Target::Anywhere => break,
-                    waited => waited?,
-                },
-            }
-        }
-        let mut command = Commands::default();
-        command.add_with(&[topic.verb(subscribes).as_bytes()], names.iter().map(Vec::as_slice));
-        let needs_marks = subscribes && names.iter().any(|name| topic.may_bring_events(name));
-        for feed in (0..self.feeds.len()).rev() {
-            if let Err(refusal @ Error::Redis(_)) = self.subscribe(feed, command.clone(), needs_marks).await {
-                return Err(refusal);
-            }
-        }
-        for name in names {
-            _ = if subscribes { self.topics.insert((topic, name)) } else { self.topics.remove(&(topic, name)) };
-        }
-        Ok(())
+    /// The serial number of the last change.
+    #[cfg(feature = "proxy")]
+    pub fn serial(&self) -> u64 {
+        self.shared.state.lock().serial
     }
 
-    /// Listens wherever a message could be published: for an id that is about to move, on both ends.
-    async fn align(&mut self) -> Result<(), Stall> {
-        let view = self.engine.with_view(|view| Ok(view.clone()))?;
-        for feed in (0..self.feeds.len()).rev() {
-            if self.feeds[feed].link.connection.is_closed() {
-                let cause = self.feeds[feed].link.connection.closed().await;
-                self.lose(feed, cause).await;
-            } else if self.feeds[feed].since.cut_overs() == view.cut_overs()
-                || self.confirm(feed, Commands::default()).await.is_ok()
-            {
-                self.feeds[feed].since = view.clone();
-            }
+    /// Stalls until what is published at a target would reach the subscriptions up to a change.
+    #[cfg(feature = "proxy")]
+    pub fn require_heard(&self, view: &View, target: &Target, protocol: Protocol, serial: u64) -> Result<(), Stall> {
+        let (link, _) = view.route(target, protocol)?;
+        if self.shared.state.lock().hears(&link, serial) {
+            return Ok(());
         }
-        let (mut links, mut outcome) = (Vec::new(), Ok(()));
-        for shard in self.shards(&view)? {
-            match view.shards[shard].primary(Protocol::Resp2) {
-                Ok(link) => links.push(link),
-                Err(_) if matches!(outcome, Err(Stall::Wait { .. })) => {}
-                Err(stall) => outcome = Err(stall),
-            }
-        }
-        for link in &links {
-            if !self.feeds.iter().any(|feed| feed.link.is_to_same_server(link))
-                && let Err(error) = self.open(link, &view).await
-            {
-                outcome = outcome.and(Err(error.before_sending().into()));
-            }
-        }
-        if !matches!(outcome, Err(Stall::Wait { .. })) {
-            self.reached.store(view.deployment.epoch, SeqCst);
-        }
-        if outcome.is_ok() {
-            for feed in (0..self.feeds.len()).rev() {
-                // What has been published there is heard first.
-                if !links.iter().any(|link| self.feeds[feed].link.is_to_same_server(link))
-                    && self.confirm(feed, Commands::default()).await.is_ok()
-                {
-                    self.feeds.remove(feed);
+        let shared = self.shared.clone();
+        Err(Stall::until(async move {
+            let heard = shared.until(|state| state.hears(&link, serial).then_some(()));
+            tokio::select! {
+                heard = tokio::time::timeout(link.timeouts.connect(), heard) => {
+                    heard.map_err(|_| link.connection.silent_error())
                 }
+                _ = link.connection.closed() => Ok(()),
+            }
+        }))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.shared.state.lock().feeds.clear();
+    }
+}
+
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Listener").finish_non_exhaustive()
+    }
+}
+
+impl State {
+    /// `None` while a server has yet to make the change.
+    fn outcome(&self, serial: u64, may_lack_some: bool) -> Option<Result<()>> {
+        let (mut is_heard, mut down) = (false, self.failure.as_ref());
+        for coverage in self.coverage.values() {
+            match &coverage.status {
+                Status::Fed(feed) if feed.confirmed() >= Some(serial) => is_heard = true,
+                Status::Fed(_) | Status::AwaitsLink => return None,
+                Status::Down(error) if may_lack_some => down = Some(error),
+                Status::Down(error) | Status::Unheard(error, _) => return Some(Err(error.clone())),
             }
         }
-        outcome
+        if is_heard { Some(Ok(())) } else { down.cloned().map(Err) }
     }
 
-    fn shards(&self, view: &View) -> Result<Vec<usize>, Stall> {
+    /// A shard that has been given up counts as heard, since its subscribers are told of the gap.
+    #[cfg(feature = "proxy")]
+    fn hears(&self, link: &Link, serial: u64) -> bool {
+        serial == 0
+            || self.coverage.get(link.shard.name()).is_some_and(|coverage| match &coverage.status {
+                Status::Fed(feed) => feed.is_on(link) && feed.confirmed() >= Some(serial),
+                Status::AwaitsLink => false,
+                Status::Down(_) | Status::Unheard(..) => true,
+            })
+    }
+}
+
+impl Shared {
+    async fn until<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let progress = self.progress.notified();
+            if let Some(found) = check(&self.state.lock()) {
+                return found;
+            }
+            progress.await;
+        }
+    }
+
+    async fn keep_feeds(self: Arc<Self>, engine: Arc<Engine>, reached: Arc<AtomicU32>) {
+        loop {
+            let (version, feed_changed) = (engine.version(), self.feed_changed.notified());
+            let mut is_settled = false;
+            let view = engine.first_view().await;
+            match view.and_then(|view| Ok((self.shards(&view)?, view))) {
+                Ok((shards, view)) => {
+                    let gap = self.align(&engine, &view, shards);
+                    gap.inspect(|error| self.deliver(Heard::Gap(error)));
+                    let state = self.state.lock();
+                    if state.outcome(0, true).is_some() {
+                        reached.store(view.deployment.epoch, SeqCst);
+                    }
+                    is_settled = !state.coverage.values().any(|it| matches!(it.status, Status::Unheard(..)));
+                }
+                Err(error) => self.state.lock().failure = Some(error),
+            }
+            self.progress.notify_waiters();
+            tokio::select! {
+                () = engine.changed_since(version) => {}
+                () = feed_changed => {}
+                () = tokio::time::sleep(RETRY_INTERVAL), if !is_settled => {}
+            }
+        }
+    }
+
+    /// Wherever a message could be published: for an id that is about to move, on both ends.
+    fn shards(&self, view: &View) -> Result<Vec<usize>> {
         if self.target == Target::Anywhere {
             return Ok((0..view.shards.len()).collect());
         }
-        let (owner, passage) = view.deployment.locate(view.unit(&self.target)?);
+        let (owner, passage) = view.deployment.locate(view.unit(&self.target).map_err(Stall::into_error)?);
         Ok([owner].into_iter().chain(passage.map(|passage| passage.to)).collect())
     }
 
-    async fn open(&mut self, link: &Arc<Link>, view: &Arc<View>) -> Result<()> {
-        let permit = link.permit(Instant::now()).await?;
-        let connection = link.open_dedicated(&self.engine.network, Protocol::Resp2).await?;
-        let frames = connection.listen(Overflow::Keep)?;
-        self.feeds.push(Feed {
-            link: link.clone(),
-            connection,
-            frames,
-            since: view.clone(),
-            author: Author::Unknown,
-            _permit: permit,
-        });
-        let mut commands = Commands::default();
-        self.topics.iter().for_each(|(topic, name)| _ = commands.add(&[topic.verb(true).as_bytes(), name]));
-        let needs_marks = self.topics.iter().any(|(topic, name)| topic.may_bring_events(name));
-        self.subscribe(self.feeds.len() - 1, commands, needs_marks).await
-    }
-
-    async fn subscribe(&mut self, feed: usize, commands: Commands, needs_marks: bool) -> Result<()> {
-        self.confirm(feed, commands).await?;
-        if !needs_marks {
-            return Ok(());
+    /// Has a feed on the primary of each shard, and no others. Gives the cause of a gap, if there has been one.
+    fn align(self: &Arc<Self>, engine: &Arc<Engine>, view: &Arc<View>, shards: Vec<usize>) -> Option<Error> {
+        let (mut state, mut gap, owners) = (self.state.lock(), None, view.owners());
+        let (mut earlier, mut wanted) = (std::mem::take(&mut state.coverage), Vec::new());
+        state.failure = None;
+        for shard in shards {
+            let nodes = &view.shards[shard];
+            let (mut coverage, link) =
+                (earlier.remove(&nodes.name).unwrap_or_default(), nodes.primary(Protocol::Resp2));
+            let was_down = matches!(coverage.status, Status::Down(_));
+            let loss = coverage.drop_lost_feed(&link);
+            match link {
+                Ok(link) => coverage.feed_from(&link, view, || self.feed_on(&mut state, engine, &link, view)),
+                Err(Stall::Fail(error)) => coverage.status = Status::Down(error),
+                Err(_) if matches!(coverage.status, Status::Fed(_)) => {}
+                Err(_) => coverage.status = Status::AwaitsLink,
+            }
+            // Nothing is published on a shard before it is given keys.
+            let cause = coverage.judge(loss, was_down, &view.states[shard]).filter(|_| owners.contains(&nodes.name));
+            gap = gap.or(cause.filter(|_| !std::mem::replace(&mut coverage.is_reported, true)));
+            wanted.extend(if let Status::Fed(feed) = &coverage.status { Some(feed.clone()) } else { None });
+            state.coverage.insert(nodes.name.clone(), coverage);
         }
-        match self.confirm(feed, Commands::of(&[b"SUBSCRIBE", MARK_CHANNEL])).await {
-            Err(Error::Redis(_)) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    /// Sends commands on a feed, and hears all that comes until the server has run them.
-    async fn confirm(&mut self, feed: usize, mut commands: Commands) -> Result<()> {
-        const ECHO: &[u8] = b"shardwise-confirm";
-        let Feed { connection, link, .. } = &self.feeds[feed];
-        _ = connection.send(&commands.add(&[b"PING", ECHO]).bytes, 0, None, None);
-        let (timeout, mut outcome) = (housekeeping_timeout(&link.shard), Ok(()));
-        loop {
-            let Ok(frame) = tokio::time::timeout(timeout, self.feeds[feed].frames.next()).await else {
-                self.feeds[feed].connection.close("it does not answer");
-                continue;
-            };
-            let mut reader = Reader(&frame);
-            match reader.item() {
-                Item::Bulk(ECHO) => return outcome,
-                Item::Sequence(2) if reader.text() == b"pong" && reader.text() == ECHO => return outcome,
-                // A user who may not ping gets this in place of the echo.
-                Item::Error(text) if text.ends_with(b"'ping' command") => return outcome,
-                Item::Error(_) if Error::from_frame(&frame).is_none() => outcome = parse(&frame),
-                _ => self.hear(feed, frame).await?,
+        for (feed, task) in state.feeds.extract_if(.., |(feed, _)| !wanted.iter().any(|it| Arc::ptr_eq(it, feed))) {
+            // What has been published there is heard first.
+            feed.ping(Milestone::End);
+            if feed.is_connected() {
+                tokio::spawn(tokio::time::sleep(DRAIN_WAIT).map(|()| drop(task)));
             }
         }
+        gap
     }
 
-    /// It fails, and the feed is gone, if the frame says that the connection has ended.
-    async fn hear(&mut self, feed: usize, frame: Bytes) -> Result<()> {
-        if let Some(error) = Error::from_frame(&frame).map(Error::before_sending) {
-            self.feeds.remove(feed);
-            (self.deliver)(Heard::Gap(error.clone()));
-            return Err(error);
+    fn feed_on(
+        self: &Arc<Self>,
+        state: &mut State,
+        engine: &Arc<Engine>,
+        link: &Arc<Link>,
+        view: &Arc<View>,
+    ) -> Arc<Feed> {
+        if let Some((feed, _)) = state.feeds.iter().find(|(feed, _)| feed.is_on(link) && feed.end().is_none()) {
+            return feed.clone();
         }
-        let mut reader = Reader(&frame);
-        match (reader.count(), reader.text()) {
-            (3, b"message" | b"smessage") => {}
-            (4, b"pmessage") => _ = reader.text(),
-            _ => return Ok(()),
-        }
-        let (Feed { link, since, author, .. }, channel, payload) =
-            (&mut self.feeds[feed], reader.text(), reader.text());
-        if channel == MARK_CHANNEL {
-            *author = Author::after(payload);
-        }
-        let counts = match KeyspaceEvent::parse(channel, payload) {
-            Some(event) => event.counts(&self.engine, link, since, *author).await,
-            None => !is_reserved(channel),
+        let feed = Feed::new(link.clone(), view.clone());
+        state.feeds.push((feed.clone(), Task::spawn(feed.clone().run(engine.clone(), self.clone()))));
+        feed
+    }
+}
+
+impl Coverage {
+    /// Gives the cause if its feed has ended, or is no longer on the shard's primary.
+    fn drop_lost_feed(&mut self, link: &Result<Arc<Link>, Stall>) -> Option<Error> {
+        let Status::Fed(feed) = &self.status else { return None };
+        self.is_reported &= feed.confirmed().is_none();
+        let cause = match (feed.end(), link) {
+            (Some(error), _) => error,
+            (None, Ok(link)) if !feed.is_on(link) => {
+                Error::Unavailable(format!("shard {} has another primary", link.shard.name()))
+            }
+            (None, Err(Stall::Fail(error))) => error.clone(),
+            _ => return None,
         };
-        if counts {
-            (self.deliver)(Heard::Message(frame));
-        }
-        Ok(())
+        self.status =
+            if feed.was_refused() { Status::Unheard(cause.clone(), Instant::now()) } else { Status::AwaitsLink };
+        Some(cause)
     }
 
-    /// Hears what a feed still holds, and reports the gap.
-    async fn lose(&mut self, feed: usize, cause: Error) {
-        self.feeds[feed].connection.close(&cause.to_string());
-        loop {
-            let frame = self.feeds[feed].frames.next().await;
-            if self.hear(feed, frame).await.is_err() {
-                return;
-            }
+    fn feed_from(&mut self, link: &Arc<Link>, view: &Arc<View>, open: impl FnOnce() -> Arc<Feed>) {
+        match &self.status {
+            Status::Fed(feed) => feed.follow(link, view),
+            Status::Unheard(_, at) if at.elapsed() < RETRY_INTERVAL => {}
+            _ => self.status = Status::Fed(open()),
         }
+    }
+
+    /// Gives the cause of a gap. While a primary hands over its commands wait, so a feed that is back in time misses nothing.
+    fn judge(&mut self, loss: Option<Error>, was_down: bool, shard: &ShardState) -> Option<Error> {
+        if loss.is_some() && !shard.will_pause {
+            self.looming_gap = None;
+            return loss;
+        }
+        self.looming_gap = self.looming_gap.take().or(loss);
+        match &self.status {
+            Status::Fed(feed) if feed.is_connected() => self.looming_gap.take().and(None),
+            Status::Fed(_) if shard.is_paused => None,
+            Status::AwaitsLink => None,
+            Status::Down(_) if was_down => None,
+            _ => self.looming_gap.take(),
+        }
+    }
+}
+
+impl Owner for Shared {
+    fn deliver(&self, heard: Heard<'_>) {
+        (self.deliver)(heard);
+    }
+
+    fn catch_up(&self, feed: &Feed, connection: Arc<Connection>) {
+        let (state, refusal) = (self.state.lock(), Refusal::default());
+        feed.connect(connection);
+        for (topic, name) in &state.topics {
+            feed.send(&Change { topic: *topic, subscribes: true, names: vec![name.clone()] }, &refusal);
+        }
+        feed.ping(Milestone::CaughtUp(state.serial, refusal));
+        self.feed_changed.notify_one();
+    }
+
+    fn repeat(&self, feed: &Feed, mut change: Change) {
+        let state = self.state.lock();
+        change.names.retain(|name| state.topics.contains(&(change.topic, name.clone())) == change.subscribes);
+        feed.send(&change, &Refusal::default());
+    }
+
+    fn note_confirmation(&self) {
+        self.progress.notify_waiters();
+    }
+
+    fn note_start_or_end(&self) {
+        self.feed_changed.notify_one();
     }
 }

@@ -1,7 +1,7 @@
 //! Per-shard figures, through the `metrics` facade.
 
 use metrics::{Counter, Histogram, SharedString};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Whether a command may write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,10 +37,12 @@ impl Meters {
         Self { by_role: [Role::Write, Role::Read].map(register), shard }
     }
 
-    pub fn record(&self, role: Role, commands: usize, started: Instant) {
-        let (count, latency) = &self.by_role[role as usize];
+    /// Gives the time that they have taken.
+    pub fn record(&self, role: Role, commands: usize, started: Instant) -> Duration {
+        let ((count, latency), elapsed) = (&self.by_role[role as usize], started.elapsed());
         count.increment(commands as u64);
-        latency.record(started.elapsed());
+        latency.record(elapsed);
+        elapsed
     }
 
     pub fn record_errors(&self, role: Role, kind: &'static str, errors: usize) {

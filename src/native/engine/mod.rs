@@ -11,6 +11,7 @@ mod blocking;
 mod choice;
 mod dedicated;
 mod describe;
+mod feed;
 mod file_watch;
 mod follow;
 mod keeper;
@@ -19,23 +20,41 @@ mod link;
 mod listener;
 mod meters;
 mod nodes;
+mod reconnect;
 mod replica_keeper;
 mod scan;
 mod scripts;
 mod session;
 mod stall;
 mod ticket;
+mod timeouts;
 mod view;
+#[cfg(feature = "proxy")]
+mod wait;
+mod waiters;
+mod watch;
+mod window;
+mod writes;
 
 pub(crate) use aim::{Home, Target};
-pub(crate) use dedicated::{SHARED_REQUEST_BYTES, Watch};
+pub(crate) use dedicated::SHARED_REQUEST_BYTES;
 pub(crate) use describe::Call;
-pub(crate) use listener::{Heard, Listener, Topic};
+pub(crate) use feed::{Change, Heard, Topic};
+pub(crate) use listener::Listener;
+#[cfg(feature = "proxy")]
+pub(crate) use listener::Receipt;
 pub(crate) use meters::Role;
 pub(crate) use scripts::{Script, Scripts};
 pub(crate) use session::{Request, Session};
 pub(crate) use stall::Stall;
 pub(crate) use view::View;
+#[cfg(feature = "proxy")]
+pub(crate) use wait::Wait;
+pub(crate) use waiters::Waiters;
+pub(crate) use watch::Watch;
+pub(crate) use writes::Effect;
+#[cfg(feature = "proxy")]
+pub(crate) use writes::Pipeline;
 
 use crate::native::commands::Spec;
 use crate::native::guard::Listing;
@@ -54,12 +73,13 @@ use std::time::Instant;
 pub(crate) struct Options {
     pub resolver: Option<Resolver>,
     /// Whether each caller has a connection of its own to the engine, as with the proxy. Their number then limits the
-    /// dedicated connections in place of `pool_size`, and a blocked one waits on through an outage.
+    /// dedicated connections in place of `pool_size`, and they wait out a stall or an outage.
     pub serves_connections: bool,
     /// Whether it leaves changes of the deployment out of the log, since another engine in the process logs them.
     pub is_quiet: bool,
     /// Engines that serve the same callers share these.
     pub scripts: Arc<Scripts>,
+    pub waiters: Arc<Waiters>,
 }
 
 pub(crate) struct Engine {
@@ -76,7 +96,7 @@ pub(crate) struct Engine {
     /// Lets one survey serve all the links that need it at once.
     surveying: tokio::sync::Mutex<()>,
     /// What the servers have said of commands that the table lacks.
-    specs: Mutex<HashMap<String, Spec>>,
+    specs: RwLock<HashMap<Vec<u8>, Spec>>,
     /// The epoch that each subscription has caught up with.
     listeners: Mutex<Vec<Weak<AtomicU32>>>,
 }
@@ -95,7 +115,7 @@ impl Engine {
             version: AtomicU64::new(0),
             changed: tokio::sync::Notify::new(),
             surveying: tokio::sync::Mutex::default(),
-            specs: Mutex::default(),
+            specs: RwLock::default(),
             listeners: Mutex::default(),
         }))
     }
@@ -155,6 +175,7 @@ impl Engine {
     pub async fn outwait(&self, stall: Stall, version: u64, started: Instant) -> Result<()> {
         match stall {
             Stall::Fail(error) => Err(error),
+            Stall::Until(event) => event.await,
             Stall::Wait { timeout: None, .. } => {
                 self.changed_since(version).await;
                 Ok(())
@@ -163,6 +184,17 @@ impl Engine {
                 let changed = tokio::time::timeout_at((started + timeout).into(), self.changed_since(version));
                 changed.await.map_err(|_| Error::Unavailable(cause))
             }
+        }
+    }
+
+    /// Ends when the view, or the links that it leads to, meet a condition.
+    async fn until_view(&self, holds: impl Fn(&View) -> bool) {
+        loop {
+            let version = self.version();
+            if self.view().is_some_and(|view| holds(&view)) {
+                return;
+            }
+            self.changed_since(version).await;
         }
     }
 

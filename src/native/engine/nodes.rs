@@ -2,11 +2,13 @@
 
 use super::link::Link;
 use super::meters::Meters;
+use super::timeouts::Timeouts;
 use super::{Engine, Task};
 use crate::Shard;
 use crate::native::Error;
 use crate::topology::{Address, Servers};
 use parking_lot::{Mutex, RwLock};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -16,6 +18,7 @@ use std::time::Duration;
 pub(super) struct Node {
     state: RwLock<NodeState>,
     keeper: Mutex<Option<Task>>,
+    version: Mutex<String>,
 }
 
 #[derive(Default, Clone)]
@@ -36,6 +39,9 @@ impl Node {
     }
 
     pub fn set(&self, new: NodeState) {
+        if let NodeState::Open(link) = &new {
+            self.version.lock().clone_from(&link.version);
+        }
         let mut state = self.state.write();
         match (&*state, &new) {
             (NodeState::Retired, NodeState::Open(link)) => link.finish(),
@@ -74,7 +80,9 @@ pub(super) struct ShardNodes {
     pub name: Arc<str>,
     /// Its replicas may change. With any other change, new nodes take the place of these.
     pub shard: RwLock<Shard>,
-    timeout: Option<Duration>,
+    /// Stands for the name where that must be compared quickly.
+    pub key: u64,
+    pub timeouts: Timeouts,
     pub stale_reads: bool,
     pub primaries: [Node; 2],
     pub replicas: [Replicas; 2],
@@ -89,7 +97,8 @@ impl ShardNodes {
         Arc::new(Self {
             engine: Arc::downgrade(engine),
             name: shard.name().into(),
-            timeout: shard.settings().timeout,
+            key: fnv::FnvBuildHasher::default().hash_one(shard.name()),
+            timeouts: Timeouts::new(&shard, engine.options.serves_connections),
             stale_reads: shard.settings().stale_reads,
             primaries: Default::default(),
             replicas: Default::default(),
@@ -125,15 +134,30 @@ impl ShardNodes {
 
     #[inline]
     pub fn timeout(&self) -> Option<Duration> {
-        self.timeout
+        self.timeouts.command
     }
 
     pub fn is_open(&self) -> bool {
         self.primaries.iter().any(|node| matches!(node.state(), NodeState::Open(_)))
     }
 
-    pub fn is_down(&self) -> bool {
-        self.primaries.iter().any(|node| matches!(node.state(), NodeState::Down(_)))
+    /// Whether it is connected, and its server is keeping up.
+    pub fn is_responsive(&self) -> bool {
+        let is_congested =
+            |node: &Node| matches!(node.state(), NodeState::Open(link) if link.connection.is_congested());
+        self.is_open() && !self.primaries.iter().any(is_congested)
+    }
+
+    /// Why its commands fail at once, if they do.
+    pub fn failure(&self) -> Option<Error> {
+        let failure = |node: &Node| if let NodeState::Down(error) = node.state() { Some(error) } else { None };
+        self.primaries.iter().find_map(failure).filter(|_| !self.is_open())
+    }
+
+    /// The version that its primary last gave.
+    #[cfg(feature = "proxy")]
+    pub fn version(&self) -> Option<String> {
+        self.primaries.iter().map(|node| node.version.lock().clone()).find(|version| !version.is_empty())
     }
 
     /// Says which replica a caller's next reads go to.

@@ -41,8 +41,9 @@ pub(super) async fn keep_replicas(engine: Arc<Engine>, nodes: Arc<ShardNodes>, p
             engine.changed_since(version).await;
         }
     };
+    let shard_timeout = nodes.shard.read().settings().timeout;
     let wait =
-        nodes.timeout().map_or(FIRST_REPLICA_WAIT, |timeout| (timeout / 8).max(FIRST_REPLICA_WAIT).min(timeout / 2));
+        shard_timeout.map_or(FIRST_REPLICA_WAIT, |timeout| (timeout / 8).max(FIRST_REPLICA_WAIT).min(timeout / 2));
     _ = tokio::time::timeout(wait, first_links).await;
     replicas.lister.set(NodeState::Down(Error::Unavailable(String::new())));
     engine.announce_change();
@@ -71,6 +72,7 @@ pub(super) async fn keep_replica(
                 loop {
                     tokio::select! {
                         () = sleep(CHECK_INTERVAL) => {}
+                        () = link.wants_check.notified() => link.doubts_role.store(false, Relaxed),
                         error = link.connection.closed() => return Err(error),
                     }
                     let silent = |_| Err(Error::Unavailable("it does not answer".to_owned()));

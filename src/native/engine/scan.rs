@@ -121,7 +121,7 @@ impl Engine {
             session.send(view, Request { bytes: command.borrow().bytes, ..request }.on_primary(true)).map(|_| tag)
         };
         let tag = self.when_ready(request.started, send).await?;
-        let frame = session.next().await;
+        let frame = session.next().await?;
         let mut reader = Reader(&frame);
         let cursor = (reader.count() == 2).then(|| str::from_utf8(reader.text()).ok()?.parse::<u64>().ok()).flatten();
         let Some(cursor @ 1..) = cursor.filter(|cursor| cursor >> SERVER_BITS == 0) else { return Ok(frame) };

@@ -79,7 +79,7 @@ impl Scripts {
 
 impl Script {
     pub(super) fn load_on(&self, connection: &Connection) -> Result<()> {
-        connection.send(&self.load.bytes, 1, None, None)
+        connection.send(&self.load.bytes, 1)
     }
 }
 

@@ -3,9 +3,11 @@
 use super::link::Link;
 use super::nodes::ShardNodes;
 use super::scripts::Script;
-use super::{Engine, Role, Stall, Target, View};
+use super::window::Window;
+use super::writes::{Effect, Writes};
+use super::{Engine, Role, SHARED_REQUEST_BYTES, Stall, Target, View};
 use crate::native::net::outbox::{Outbox, SHARE_BYTES};
-use crate::native::net::{DROPPED, Overflow, Replies};
+use crate::native::net::{Overflow, Replies, Timeout};
 use crate::native::resp::Protocol;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
@@ -16,11 +18,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
-
-/// A caller may have replies of about this size in all on their way, judging by those that it has had.
-const WINDOW_BYTES: usize = 4 * 1024 * 1024;
-const FIRST_GUESS_BYTES: usize = 32 * 1024;
-const WINDOW_REPLIES: std::ops::Range<usize> = 2..2048;
 
 /// Commands that must run on one shard, with nothing in between.
 #[derive(Clone, Copy)]
@@ -35,14 +32,16 @@ pub(crate) struct Request<'a> {
     pub scripts: &'a [Arc<Script>],
     /// Whether it must go to the primary even if it only reads.
     pub needs_primary: bool,
-    /// When its deadline began.
+    pub effect: Effect,
+    /// When it began to wait.
     pub started: Instant,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub fn new(target: &'a Target, role: Role, bytes: &'a [u8], started: Instant) -> Self {
-        Self { target, role, bytes, count: 1, unwanted: 0, scripts: &[], needs_primary: false, started }
+        let effect = Effect::None;
+        Self { target, role, bytes, count: 1, unwanted: 0, scripts: &[], needs_primary: false, effect, started }
     }
 
     #[inline]
@@ -52,15 +51,15 @@ impl<'a> Request<'a> {
 }
 
 pub(crate) struct Session {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     pub protocol: Protocol,
-    overflow: Overflow,
+    pub(super) overflow: Overflow,
+    pub writes: Writes,
     lanes: SmallVec<[Lane; 1]>,
     /// Where each of the replies to come will be found. The first stands apart, since most sessions have only one.
     next: Option<Run>,
     later: VecDeque<Run>,
-    pending: usize,
-    typical_bytes: usize,
+    window: Window,
     /// Which replica its reads go to until it is next idle.
     turn: Option<usize>,
 }
@@ -76,6 +75,8 @@ struct Lane {
     /// The commands that are being timed: when they started, and how many replies they still lack.
     timed: (Instant, usize),
     uncounted: usize,
+    /// Whether the session's `writes` already say that it has written here.
+    has_noted_write: bool,
 }
 
 #[derive(Clone)]
@@ -97,43 +98,41 @@ enum Run {
         retry: Box<Read>,
     },
     /// The lock is never taken. It lets a session be shared between threads.
-    Retry(parking_lot::Mutex<BoxFuture<'static, Bytes>>),
-    Ready(Bytes),
+    Retry(parking_lot::Mutex<BoxFuture<'static, Result<Bytes>>>),
+    Ready(Result<Bytes>),
 }
 
 impl Session {
     #[inline]
     pub fn new(engine: Arc<Engine>, protocol: Protocol, overflow: Overflow) -> Self {
         let (lanes, later) = (SmallVec::new(), VecDeque::new());
-        Self {
-            engine,
-            protocol,
-            overflow,
-            lanes,
-            next: None,
-            later,
-            pending: 0,
-            typical_bytes: FIRST_GUESS_BYTES,
-            turn: None,
-        }
+        let (writes, window) = (Writes::default(), Window::default());
+        Self { engine, protocol, overflow, writes, lanes, next: None, later, window, turn: None }
     }
 
     /// How many replies have yet to be taken.
     #[inline]
     pub fn pending(&self) -> usize {
-        self.pending
+        self.window.pending()
     }
 
-    /// Whether more may be sent before replies are taken, without their filling memory.
+    /// About how many bytes of requests have yet to be answered.
+    #[cfg(feature = "proxy")]
+    #[inline]
+    pub fn request_bytes(&self) -> usize {
+        self.window.request_bytes()
+    }
+
+    /// Whether more may be sent before replies are taken.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.pending < WINDOW_REPLIES.start
-            || self.pending < WINDOW_REPLIES.end && self.pending * self.typical_bytes < WINDOW_BYTES
+        self.window.has_room()
     }
 
     /// Puts a reply in line that needs no server.
-    pub fn answer(&mut self, frame: Bytes) {
-        self.push(Run::Ready(frame), 1);
+    pub fn answer(&mut self, reply: Result<Bytes>) {
+        self.window.add(1, 0);
+        self.push(Run::Ready(reply));
     }
 
     /// Queues a request under a view that [`Engine::with_view`] has lent, and gives its shard's position.
@@ -146,7 +145,19 @@ impl Session {
         let wanted = request.count - request.unwanted;
         let sent = self.lane(view, nodes, &request, may_use_replica).and_then(|index| {
             let lane = &mut self.lanes[index];
+            // A replica that is silent fails its reads soon, and they are tried elsewhere.
+            if !lane.is_replica {
+                lane.link.require_room()?;
+            }
             lane.send(request).map_err(|error| Stall::Wait { cause: error.to_string(), timeout: nodes.timeout() })?;
+            self.window.add(wanted, request.bytes.len());
+            match request.effect {
+                Effect::None => {}
+                Effect::Write if !std::mem::replace(&mut lane.has_noted_write, true) => {
+                    self.writes.note(view, nodes, &lane.link, Effect::Write);
+                }
+                _ => self.writes.pipeline.reach(nodes),
+            }
             Ok((index, lane.is_replica))
         });
         match sent {
@@ -157,14 +168,11 @@ impl Session {
                     scripts: request.scripts.to_vec(),
                     started: request.started,
                 });
-                self.push(Run::Replica { lane, retry }, 1);
+                self.push(Run::Replica { lane, retry });
             }
             Ok((lane, false)) => match self.later.back_mut().or(self.next.as_mut()) {
-                Some(Run::Lane { lane: last, count }) if *last == lane => {
-                    *count += wanted;
-                    self.pending += wanted;
-                }
-                _ => self.push(Run::Lane { lane, count: wanted }, wanted),
+                Some(Run::Lane { lane: last, count }) if *last == lane => *count += wanted,
+                _ => self.push(Run::Lane { lane, count: wanted }),
             },
             Err(stall) => {
                 if let Stall::Fail(error) = &stall {
@@ -208,9 +216,12 @@ impl Session {
             return Ok(index);
         }
         let is_replica = replica.is_some();
+        self.require_drained(nodes)?;
         let link = replica.map_or_else(|| nodes.primary(self.protocol), Ok)?;
         let (replies, timed) = (Replies::new(self.overflow.clone()), (request.started, 0));
-        let lane = Lane { nodes: nodes.clone(), link, is_replica, role, replies, pending: 0, timed, uncounted: 0 };
+        let nodes = nodes.clone();
+        let lane =
+            Lane { nodes, link, is_replica, role, replies, pending: 0, timed, uncounted: 0, has_noted_write: false };
         let spent = self.lanes.iter().position(|old| old.pending == 0 && old.link.connection.is_closed());
         match spent {
             Some(index) => self.lanes[index] = lane,
@@ -219,70 +230,109 @@ impl Session {
         Ok(spent.unwrap_or(self.lanes.len() - 1))
     }
 
+    /// What is still in flight on an earlier link to a shard must run before anything more is sent there.
+    fn require_drained(&self, nodes: &ShardNodes) -> Result<(), Stall> {
+        let is_earlier = |old: &&Lane| old.pending > 0 && !old.is_replica && old.nodes.key == nodes.key;
+        let is_draining = |old: &&Lane| old.link.connection.is_closed() && !old.link.connection.has_ended();
+        let draining = self.lanes.iter().filter(is_earlier).find(is_draining);
+        draining.map_or(Ok(()), |old| Err(Stall::until(old.link.clone().ended_or_silent())))
+    }
+
+    /// Stalls until a command for this shard could be sent at once.
+    #[cfg(feature = "proxy")]
+    pub fn require_ready(&self, view: &View, shard: usize, role: Role) -> Result<(), Stall> {
+        let nodes = &view.shards[shard];
+        self.require_drained(nodes)?;
+        let has_replica = role == Role::Read && nodes.replica(self.protocol, 0, &view.deployment)?.is_some();
+        if has_replica { Ok(()) } else { nodes.primary(self.protocol)?.require_room() }
+    }
+
     #[inline]
-    fn push(&mut self, run: Run, replies: usize) {
-        self.pending += replies;
+    fn push(&mut self, run: Run) {
         match self.next {
             None => self.next = Some(run),
             Some(_) => self.later.push_back(run),
         }
     }
 
-    /// The shards whose primaries it has sent to.
+    /// Has the next write on each shard noted again, since a `WAIT` is about to confirm those so far.
     #[cfg(feature = "proxy")]
-    pub fn used_shards(&self) -> Vec<Arc<str>> {
-        let mut names =
-            Vec::from_iter(self.lanes.iter().filter(|lane| !lane.is_replica).map(|lane| lane.nodes.name.clone()));
-        names.sort();
-        names.dedup();
-        names
+    pub(super) fn note_writes_anew(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.has_noted_write = false);
+    }
+
+    /// Sends a request while nothing else is pending, and gives its replies. Redis's errors are among them.
+    pub async fn run(&mut self, request: Request<'_>) -> Result<Vec<Bytes>> {
+        if request.bytes.len() > SHARED_REQUEST_BYTES {
+            return Box::pin(self.run_alone(request, Duration::ZERO)).await;
+        }
+        self.engine.clone().when_ready(request.started, |view| self.send(view, request)).await?;
+        let mut replies = Vec::with_capacity(self.pending());
+        while self.pending() > 0 {
+            replies.push(self.next().await);
+        }
+        replies.into_iter().collect()
     }
 
     /// The next reply. One must be pending.
-    pub async fn next(&mut self) -> Bytes {
-        std::future::poll_fn(|cx| self.poll_reply(cx, None)).await.unwrap_or_default()
+    pub async fn next(&mut self) -> Result<Bytes> {
+        std::future::poll_fn(|cx| self.poll_reply(cx, None)).await.expect("it has not been moved")
     }
 
-    /// Moves the next reply into `out`, or else gives it. One must be pending.
+    /// Moves the next reply into `out`, or else gives it. A failure is always given. One must be pending.
     #[inline]
-    pub fn poll_reply(&mut self, cx: &mut Context<'_>, mut out: Option<&mut Outbox>) -> Poll<Option<Bytes>> {
-        let (frame, length) = loop {
+    pub fn poll_reply(&mut self, cx: &mut Context<'_>, mut out: Option<&mut Outbox>) -> Poll<Option<Result<Bytes>>> {
+        let reply = loop {
             match self.next.as_mut().expect("a reply is pending") {
                 Run::Lane { lane, count } => {
-                    let taken = ready!(self.lanes[*lane].poll_reply(cx, out.as_deref_mut()));
+                    let lane = &mut self.lanes[*lane];
+                    let reply = ready!(lane.poll_reply(cx, out.as_deref_mut(), &mut self.window));
+                    if let Some(Err(Error::OutcomeUnknown(_))) = reply {
+                        self.writes.note_failure(&lane.nodes, &lane.link.connection);
+                    }
                     *count -= 1;
                     if *count == 0 {
                         self.next = self.later.pop_front();
                     }
-                    break taken;
+                    break reply;
                 }
                 Run::Replica { lane, retry } => {
                     let lane = &mut self.lanes[*lane];
-                    let frame = ready!(lane.poll_reply(cx, None)).0.unwrap_or_default();
-                    self.next = Some(if lacks_data(&frame) {
-                        lane.link.close("it failed a read");
-                        Run::Retry(retry_read(self.engine.clone(), self.protocol, (**retry).clone()).boxed().into())
-                    } else {
-                        Run::Ready(frame)
-                    });
+                    let reply = ready!(lane.poll_reply(cx, None, &mut self.window)).expect("it has not been moved");
+                    let needs_primary = match &reply {
+                        Ok(frame) if frame.starts_with(b"-LOADING") || frame.starts_with(b"-MASTERDOWN") => Some(true),
+                        Err(Error::Unavailable(_) | Error::OutcomeUnknown(_)) => Some(false),
+                        _ => None,
+                    };
+                    self.next = Some(needs_primary.map_or(Run::Ready(reply), |needs_primary| {
+                        if needs_primary {
+                            lane.link.doubt_role()
+                        } else {
+                            lane.link.close("it failed a read")
+                        }
+                        let retry = retry_read(self.engine.clone(), self.protocol, (**retry).clone(), needs_primary);
+                        Run::Retry(retry.boxed().into())
+                    }));
                 }
                 Run::Retry(retry) => self.next = Some(Run::Ready(ready!(retry.get_mut().poll_unpin(cx)))),
-                Run::Ready(frame) => {
-                    let frame = std::mem::take(frame);
+                Run::Ready(reply) => {
+                    let reply = std::mem::replace(reply, Ok(Bytes::new()));
                     self.next = self.later.pop_front();
-                    let length = frame.len();
-                    break (Some(frame), length);
+                    break Some(reply);
                 }
             }
         };
-        self.pending -= 1;
-        self.typical_bytes = length.max(self.typical_bytes - self.typical_bytes / 16);
-        if self.pending == 0 {
+        self.window.remove();
+        if self.window.pending() == 0 {
             self.turn = None;
         }
-        let Some(out) = out else { return Poll::Ready(frame) };
-        frame.into_iter().for_each(|frame| out.share(frame));
-        Poll::Ready(None)
+        Poll::Ready(match (reply, out) {
+            (Some(Ok(frame)), Some(out)) => {
+                out.share(frame);
+                None
+            }
+            (reply, _) => reply,
+        })
     }
 }
 
@@ -292,12 +342,12 @@ impl Lane {
         let connection = &self.link.connection;
         request.scripts.iter().try_for_each(|script| self.link.scripts.ensure(script, connection))?;
         // A replica that falls silent must leave time for the primary.
-        let timeout = match self.nodes.timeout() {
-            timeout if self.is_replica => Some(timeout.unwrap_or(Duration::from_secs(10)) / 2),
-            timeout => timeout,
+        let silence = match self.is_replica {
+            true => Some(self.link.shard.settings().timeout.unwrap_or(Duration::from_secs(10)) / 2),
+            false => self.nodes.timeout(),
         };
-        let deadline = timeout.map(|timeout| request.started + timeout);
-        connection.send_skipping(request.bytes, request.unwanted, request.count, &self.replies, deadline)?;
+        let timeout = silence.map(|silence| Timeout { since: request.started, silence });
+        connection.request(request.bytes, request.unwanted, request.count, &self.replies, timeout)?;
         let wanted = request.count - request.unwanted;
         if self.timed.1 == 0 {
             self.timed = (request.started, self.pending + wanted);
@@ -308,74 +358,82 @@ impl Lane {
         Ok(())
     }
 
-    /// Gives the frame unless it has been copied to `out`, and what it weighs in the window.
+    /// Gives the reply unless it has been copied to `out`.
     #[inline]
-    fn poll_reply(&mut self, cx: &Context<'_>, out: Option<&mut Outbox>) -> Poll<(Option<Bytes>, usize)> {
-        let frame = ready!(self.replies.poll_peek(cx));
-        let length = frame.len();
-        let mut weight = length;
-        if frame[0] == b'-' {
-            // This error stands for a large reply, and must not open the window for more of those.
-            weight = if frame == DROPPED { WINDOW_BYTES } else { length };
-            self.nodes.meters.record_errors(
-                self.role,
-                Error::from_frame(frame).map_or("REDIS", |error| error.code()),
-                1,
-            );
-            if frame.starts_with(b"-READONLY") && !self.is_replica {
-                self.link.finish();
+    fn poll_reply(
+        &mut self,
+        cx: &Context<'_>,
+        out: Option<&mut Outbox>,
+        window: &mut Window,
+    ) -> Poll<Option<Result<Bytes>>> {
+        let reply = match ready!(self.replies.poll_peek(cx)) {
+            Ok(frame) => {
+                let length = frame.len();
+                window.weigh(length);
+                if frame[0] == b'-' {
+                    self.nodes.meters.record_errors(self.role, "REDIS", 1);
+                    if frame.starts_with(b"-READONLY") && !self.is_replica {
+                        self.link.doubt_role();
+                    }
+                }
+                match out {
+                    Some(out) if length < SHARE_BYTES => {
+                        out.copy(frame);
+                        self.replies.skip(length);
+                        None
+                    }
+                    _ => Some(Ok(self.replies.take(length))),
+                }
             }
-        }
-        let frame = match out {
-            Some(out) if length < SHARE_BYTES => {
-                out.copy(frame);
-                self.replies.skip(length);
-                None
+            Err(error) => {
+                let error = error.clone();
+                Some(Err(self.failure(error, window)))
             }
-            _ => Some(self.replies.take(length)),
         };
         self.pending -= 1;
         if self.timed.1 == 1 || self.pending == 0 {
-            self.nodes.meters.record(self.role, std::mem::take(&mut self.uncounted), self.timed.0);
+            let elapsed = self.nodes.meters.record(self.role, std::mem::take(&mut self.uncounted), self.timed.0);
+            window.time(elapsed);
         }
         self.timed.1 = self.timed.1.saturating_sub(1);
-        Poll::Ready((frame, weight))
+        Poll::Ready(reply)
+    }
+
+    #[cold]
+    fn failure(&self, error: Error, window: &mut Window) -> Error {
+        self.nodes.meters.record_errors(self.role, error.code(), 1);
+        match error {
+            // This stands for a reply that was too large, and must not open the window for more of those.
+            Error::Redis(_) => window.weigh(usize::MAX),
+            // To the proxy's caller it was in flight from the moment that it was queued.
+            Error::Unavailable(cause) if self.link.timeouts.is_proxy => return Error::OutcomeUnknown(cause),
+            _ => {}
+        }
+        error
     }
 }
 
-/// Whether a replica's reply says nothing about the data.
-fn lacks_data(frame: &[u8]) -> bool {
-    let is_lost = matches!(Error::from_frame(frame), Some(Error::Unavailable(_) | Error::OutcomeUnknown(_)));
-    is_lost || frame.starts_with(b"-LOADING") || frame.starts_with(b"-MASTERDOWN")
+impl Link {
+    async fn ended_or_silent(self: Arc<Self>) -> Result<()> {
+        tokio::select! {
+            _ = self.connection.ended() => Ok(()),
+            () = self.connection.silent_for(self.timeouts.command) => Err(self.connection.silent_error()),
+        }
+    }
 }
 
-/// Asking twice is safe, since the request changes nothing. The replica that failed is no longer chosen.
-async fn retry_read(engine: Arc<Engine>, protocol: Protocol, Read { target, bytes, scripts, started }: Read) -> Bytes {
-    let request = Request { scripts: &scripts, ..Request::new(&target, Role::Read, &bytes, started) };
-    let mut session = Session::new(engine.clone(), protocol, Overflow::Keep);
-    match engine.when_ready(started, |view| session.send(view, request)).await {
-        Ok(_) => session.next().await,
-        Err(error) => error.to_frame(),
-    }
+/// Asking twice is safe, since the request changes nothing.
+async fn retry_read(engine: Arc<Engine>, protocol: Protocol, read: Read, needs_primary: bool) -> Result<Bytes> {
+    let request = Request::new(&read.target, Role::Read, &read.bytes, read.started).on_primary(needs_primary);
+    let mut session = Session::new(engine, protocol, Overflow::Keep);
+    Ok(session.run(Request { scripts: &read.scripts, ..request }).await?.remove(0))
 }
 
 impl Engine {
     /// Sends commands to a target's primary, and gives their replies. Redis's errors are among them.
     pub async fn run(self: &Arc<Self>, target: &Target, protocol: Protocol, commands: &Commands) -> Result<Vec<Bytes>> {
         let request = Request::new(target, Role::Write, &commands.bytes, Instant::now());
-        self.run_request(Request { count: commands.count, ..request }, protocol).await
-    }
-
-    pub async fn run_request(self: &Arc<Self>, request: Request<'_>, protocol: Protocol) -> Result<Vec<Bytes>> {
-        let mut session = Session::new(self.clone(), protocol, Overflow::Keep);
-        self.when_ready(request.started, |view| session.send(view, request)).await?;
-        let mut frames = Vec::with_capacity(session.pending());
-        while session.pending() > 0 {
-            let frame = session.next().await;
-            Error::from_frame(&frame).map_or(Ok(()), Err)?;
-            frames.push(frame);
-        }
-        Ok(frames)
+        Session::new(self.clone(), protocol, Overflow::Keep).run(Request { count: commands.count, ..request }).await
     }
 
     /// Ends when the record on a target's primary has been read again, and written back if it had gone.

@@ -91,21 +91,17 @@ impl View {
                 self.require_data(target, location.shard).map(|()| location)
             }
             #[cfg(feature = "proxy")]
-            &Target::Channel(hash) => match self.locate_unit(Unit::Id(hash)) {
-                Ok(location) if !self.shards[location.shard].is_down() => Ok(location),
-                Err(wait @ Stall::Wait { .. }) => Err(wait),
-                _ => self.locate(&Target::Anywhere),
-            },
+            Target::Channels => {
+                let is_fit = |&shard: &usize| deployment.owns_anything(shard) && self.shards[shard].failure().is_none();
+                self.enter((0..self.shards.len()).find(is_fit).unwrap_or(0), false, false)
+            }
             Target::Server(name) => self.enter(deployment.position(name).ok_or_else(|| unknown(name))?, false, false),
             Target::Anywhere => {
                 let is_fit = |shard: &usize| deployment.owns_anything(*shard) && !self.states[*shard].is_paused;
                 let fit = || (0..self.shards.len()).filter(is_fit);
-                let open = fit().find(|&shard| self.shards[shard].is_open());
-                self.enter(
-                    open.or_else(|| fit().find(|&shard| !self.shards[shard].is_down())).unwrap_or(0),
-                    false,
-                    false,
-                )
+                let responsive = fit().find(|&shard| self.shards[shard].is_responsive());
+                let shard = responsive.or_else(|| fit().find(|&shard| self.shards[shard].failure().is_none()));
+                self.enter(shard.unwrap_or(0), false, false)
             }
             Target::Several(targets) => {
                 let locations = targets.iter().map(|target| self.locate(target)).collect::<Result<Vec<_>, _>>()?;
@@ -186,19 +182,10 @@ impl View {
         Ok((self.shards[location.shard].primary(protocol)?, location))
     }
 
-    /// Stalls until a command for this shard could be sent at once.
-    #[cfg(feature = "proxy")]
-    pub fn require_ready(&self, shard: usize, protocol: Protocol, role: super::Role) -> Result<(), Stall> {
-        let nodes = &self.shards[shard];
-        let has_replica = role == super::Role::Read && nodes.replica(protocol, 0, &self.deployment)?.is_some();
-        if has_replica { Ok(()) } else { nodes.primary(protocol).map(drop) }
-    }
-
-    /// The oldest version of Redis among the primaries that are connected, which is what callers can rely on.
+    /// The oldest version of Redis among the primaries, which is what callers can rely on.
     #[cfg(feature = "proxy")]
     pub fn server_version(&self) -> String {
-        let links = self.shards.iter().filter_map(|nodes| nodes.primary(Protocol::Resp2).ok());
-        let versions = links.map(|link| link.version.clone()).filter(|version| !version.is_empty());
+        let versions = self.shards.iter().filter_map(|nodes| nodes.version());
         let numbers = |version: &String| Vec::from_iter(version.split('.').map(|part| part.parse::<u32>().ok()));
         versions.min_by_key(numbers).unwrap_or_else(|| "6.2.0".to_owned())
     }
@@ -246,6 +233,36 @@ impl View {
     pub fn owners(&self) -> Vec<Arc<str>> {
         let owns = |&shard: &usize| self.deployment.owns_anything(shard) || !self.states[shard].taken.is_empty();
         (0..self.shards.len()).filter(owns).map(|shard| self.shards[shard].name.clone()).collect()
+    }
+
+    #[cfg(feature = "proxy")]
+    pub(super) fn is_up(&self, shard: &str) -> bool {
+        self.deployment.position(shard).is_some_and(|shard| self.shards[shard].is_open())
+    }
+
+    /// Whether a target's primary is connected and keeping up.
+    #[cfg(feature = "proxy")]
+    pub fn is_responsive(&self, target: &Target) -> bool {
+        self.locate(target).is_ok_and(|location| self.shards[location.shard].is_responsive())
+    }
+
+    /// The fewest replicas that follow a connected primary, among those that a target stands for.
+    #[cfg(feature = "proxy")]
+    pub fn least_replicas(&self, target: &Target) -> usize {
+        let all = (*target == Target::Anywhere).then(|| self.owners().into_iter().map(Target::Server).collect());
+        let targets: Vec<_> = all.unwrap_or_else(|| vec![target.clone()]);
+        let links = targets.iter().filter_map(|target| self.route(target, Protocol::Resp2).ok());
+        links.map(|(link, _)| link.replicas.load(std::sync::atomic::Ordering::Relaxed)).min().unwrap_or(0)
+    }
+
+    /// Whether no shard can be reached, and the wait for each is over.
+    #[cfg(feature = "proxy")]
+    pub fn is_all_down(&self, role: super::Role) -> bool {
+        let is_down = |nodes: &Arc<ShardNodes>| {
+            let has_replica = || matches!(nodes.replica(Protocol::Resp2, 0, &self.deployment), Ok(Some(_)));
+            matches!(nodes.failure(), Some(Error::Unavailable(_))) && (role == super::Role::Write || !has_replica())
+        };
+        self.shards.iter().all(is_down)
     }
 
     /// Whether any cut-over has happened or is near.

@@ -33,6 +33,10 @@ pub(crate) const MARK_CHANNEL: &[u8] = FENCE_KEY;
 pub(crate) const OPENING_MARK: &[u8] = b"begin";
 pub(crate) const CLOSING_MARK: &[u8] = b"end";
 
+/// Set and deleted at once before a proxy's `WAIT`, which then covers every write that came before.
+#[cfg(feature = "proxy")]
+pub(crate) const WAIT_KEY: &[u8] = b"shardwise:placement:wait";
+
 const VERSION: u32 = 2;
 
 /// How many of a record's first bytes are sure to hold its revision. Comparing these shows whether it has changed.

@@ -46,9 +46,11 @@ pub(crate) async fn read_head(connection: &Connection) -> Result<Vec<u8>> {
 
 /// Whether the server's lease lives, or `None` if the user may not ask. It is sent at once, before the future is polled.
 pub(crate) fn read_lease(connection: &Connection) -> impl Future<Output = Result<Option<bool>>> + use<> {
-    let reply = connection.exchange(Commands::of(&[b"GET", LEASE_KEY.as_bytes()]));
+    let (reply, server) =
+        (connection.exchange(Commands::of(&[b"GET", LEASE_KEY.as_bytes()])), connection.server.clone());
     async move {
         Ok(match Reader(&reply.await.map_err(Error::before_sending)?).item() {
+            Item::Error(error) if error.starts_with(b"BUSY") => return Err(busy(&server)),
             Item::Error(_) => None,
             item => Some(item != Item::Nil),
         })
@@ -58,9 +60,14 @@ pub(crate) fn read_lease(connection: &Connection) -> impl Future<Output = Result
 /// Empty if the user may not ask.
 pub(crate) async fn read_info(connection: &Connection, section: &str) -> Result<Info> {
     match connection.info(section).await {
+        Err(error) if error.is_reply("BUSY") => Err(busy(&connection.server)),
         Err(Error::Redis(_)) => Ok(Info::default()),
         result => result.map_err(Error::before_sending),
     }
+}
+
+fn busy(server: &str) -> Error {
+    Error::Unavailable(format!("{server} is busy with a script"))
 }
 
 fn text<'a>(connection: &Connection, frame: &'a [u8]) -> Result<Option<&'a [u8]>> {

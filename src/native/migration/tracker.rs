@@ -4,7 +4,7 @@ use crate::native::admin::census::Standing;
 use crate::native::engine::Task;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::{FENCE_KEY, is_reserved};
-use crate::native::net::{ADMIN_NAME, Connection, Network, Overflow, Replies, parse};
+use crate::native::net::{ADMIN_NAME, Connection, Network, Replies, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Protocol, Reader};
 use crate::native::{Error, Result};
@@ -45,9 +45,9 @@ impl Tracker {
         source: usize,
     ) -> Result<Self> {
         let connection = Arc::new(network.connect(&server.shard, &server.address, ADMIN_NAME, Protocol::Resp3).await?);
-        let mut frames = connection.listen(Overflow::Keep)?;
-        connection.send(&Commands::of(&[b"CLIENT", b"TRACKING", b"ON", b"BCAST"]).bytes, 0, None, None)?;
-        parse::<()>(&frames.next().await)?;
+        let mut frames = connection.listen()?;
+        connection.send(&Commands::of(&[b"CLIENT", b"TRACKING", b"ON", b"BCAST"]).bytes, 0)?;
+        parse::<()>(&frames.next().await?)?;
         let (names, (marks, mark)) = (Arc::<Mutex<Names>>::default(), watch::channel(Ok(0)));
         let task = Task::spawn(listen(connection.clone(), frames, deployment, source, names.clone(), marks));
         Ok(Self { connection, names, mark, marks_sent: 0, _task: task })
@@ -59,12 +59,7 @@ impl Tracker {
     pub async fn drain(&mut self) -> Result<()> {
         for _ in 0..2 {
             self.marks_sent += 1;
-            self.connection.send(
-                &Commands::of(&[b"ECHO", self.marks_sent.to_string().as_bytes()]).bytes,
-                0,
-                None,
-                None,
-            )?;
+            self.connection.send(&Commands::of(&[b"ECHO", self.marks_sent.to_string().as_bytes()]).bytes, 0)?;
             let wanted = self.marks_sent;
             let reached = self.mark.wait_for(|mark| mark.as_ref().map_or(true, |&mark| mark >= wanted)).await;
             reached.map_err(|_| Error::Unavailable("the runtime has shut down".to_owned()))?.clone()?;
@@ -85,9 +80,12 @@ async fn listen(
     let failure = loop {
         let frame = tokio::select! {
             biased;
-            frame = frames.next() => frame,
+            frame = frames.next() => match frame {
+                Ok(frame) => frame,
+                Err(error) => break error.before_sending().to_string(),
+            },
             _ = pings.tick() => {
-                _ = connection.send(&Commands::of(&[b"PING"]).bytes, 0, None, None);
+                _ = connection.send(&Commands::of(&[b"PING"]).bytes, 0);
                 continue;
             }
         };
@@ -99,7 +97,7 @@ async fn listen(
                     (0..count).for_each(|_| names.add(reader.text(), &deployment, source));
                 }
                 // Some database has been flushed. If it is ours, the token has gone with it.
-                _ => _ = connection.send(&Commands::of(&[b"EXISTS", FENCE_KEY]).bytes, 0, None, None),
+                _ => _ = connection.send(&Commands::of(&[b"EXISTS", FENCE_KEY]).bytes, 0),
             },
             Item::Integer(0) => break format!("{} has been flushed", connection.server),
             Item::Bulk(mark) => _ = marks.send(Ok(String::from_utf8_lossy(mark).parse().unwrap_or(0))),

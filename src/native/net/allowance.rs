@@ -27,6 +27,20 @@ impl Allowance {
         needed <= self.limit && self.whole.as_ref().is_none_or(fits_in_whole)
     }
 
+    /// Whether its own limit has room, whatever others have filled.
+    #[cfg(feature = "proxy")]
+    pub fn has_own_room(&self, bytes: usize) -> bool {
+        self.used.load(Relaxed).saturating_add(bytes) <= self.limit
+    }
+
+    /// How many bytes of requests may be read now. They stop at half of the whole, which leaves room for their replies.
+    #[cfg(feature = "proxy")]
+    #[inline]
+    pub fn room_for_requests(&self) -> usize {
+        let is_full = self.whole.as_ref().is_some_and(|whole| whole.used.load(Relaxed) > whole.limit / 2);
+        if is_full { Self::ASSURED_BYTES.saturating_sub(self.used.load(Relaxed)) } else { usize::MAX }
+    }
+
     /// A charge that starts at nothing.
     #[cfg(feature = "proxy")]
     pub fn charge(self: &Arc<Self>) -> Charge {
@@ -60,14 +74,19 @@ impl Charge {
         self.bytes
     }
 
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.allowance.has_room(bytes)
+    }
+
     /// Says whether there was room.
     pub fn add(&mut self, bytes: usize) -> bool {
-        let has_room = self.allowance.has_room(bytes);
-        if has_room {
-            self.allowance.recharge(0, bytes);
-            self.bytes += bytes;
-        }
-        has_room
+        self.has_room(bytes).then(|| self.force(bytes)).is_some()
+    }
+
+    /// Adds memory that has already been taken.
+    pub fn force(&mut self, bytes: usize) {
+        self.allowance.recharge(0, bytes);
+        self.bytes += bytes;
     }
 
     pub fn remove(&mut self, bytes: usize) {

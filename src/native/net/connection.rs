@@ -3,7 +3,7 @@
 use super::dial::Socket;
 use super::driver::Driver;
 use super::inbox::{Overflow, Replies};
-use super::queue::{ENDLESS, Queue, Shared, State, Waiting};
+use super::queue::{BACKLOG_BYTES, ENDLESS, Queue, Shared, State, Timeout, Waiting};
 use super::{Info, outbox::Outbox};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader, to_value};
@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::MutexGuard;
 use redis::{Cmd, FromRedisValue, Pipeline, Value};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 /// Dropping it closes the socket, which makes Redis forget what the connection watched or waited for.
@@ -20,7 +20,9 @@ pub(crate) struct Connection {
     shared: Arc<Shared>,
     /// Such as `shard a at 127.0.0.1:7001`.
     pub server: Arc<str>,
-    /// For the methods that take no deadline.
+    /// The server's `CLIENT ID` for it, if it has said.
+    pub id: Option<u64>,
+    /// The silence that is borne by the methods that take no timeout.
     pub timeout: Duration,
 }
 
@@ -28,28 +30,25 @@ impl Connection {
     pub(super) fn new(socket: Box<dyn Socket>, server: Arc<str>, timeout: Duration) -> Self {
         let shared = Arc::<Shared>::default();
         tokio::spawn(Driver::new(shared.clone(), server.clone(), socket));
-        Self { shared, server, timeout }
+        Self { shared, server, id: None, timeout }
     }
 
-    /// Queues `count` commands. Exactly that many frames reach `replies`, with errors in place of any that cannot.
-    ///
-    /// It fails, with nothing queued, if the connection has closed.
-    #[inline]
-    pub fn send(&self, bytes: &[u8], count: usize, replies: Option<&Replies>, deadline: Option<Instant>) -> Result<()> {
-        self.enqueue(|out| out.copy(bytes), 0, count, replies, deadline)
+    /// Queues `count` commands whose replies nobody wants. It fails, with nothing queued, if the connection has closed.
+    pub fn send(&self, bytes: &[u8], count: usize) -> Result<()> {
+        self.enqueue(|out| out.copy(bytes), count, 0, None, None)
     }
 
-    /// Like [`send`](Self::send), but the first `unwanted` replies are thrown away.
+    /// Like [`send`](Self::send), but all replies after the first `unwanted` reach `replies`, or else errors in their place.
     #[inline]
-    pub fn send_skipping(
+    pub fn request(
         &self,
         bytes: &[u8],
         unwanted: usize,
         count: usize,
         replies: &Replies,
-        deadline: Option<Instant>,
+        timeout: Option<Timeout>,
     ) -> Result<()> {
-        self.enqueue(|out| out.copy(bytes), unwanted, count - unwanted, Some(replies), deadline)
+        self.enqueue(|out| out.copy(bytes), unwanted, count - unwanted, Some(replies), timeout)
     }
 
     #[inline]
@@ -59,27 +58,29 @@ impl Connection {
         unwanted: usize,
         count: usize,
         replies: Option<&Replies>,
-        deadline: Option<Instant>,
+        timeout: Option<Timeout>,
     ) -> Result<()> {
         let mut guard = self.shared.queue.lock();
         let queue = &mut *guard;
         if !matches!(queue.state, State::Open) {
             return Err(self.closed_error(&queue.state));
         }
-        let (offset, before, inbox) = (queue.offset, queue.out.len(), replies.map(|replies| &replies.inbox));
+        let (start, before, inbox) = (queue.offset, queue.out.len(), replies.map(|replies| &replies.inbox));
         write(&mut queue.out);
         queue.offset += (queue.out.len() - before) as u64;
+        if queue.out.len() > BACKLOG_BYTES {
+            self.shared.is_congested.store(true, Relaxed);
+        }
+        let bytes = start..queue.offset;
         if unwanted > 0 {
-            queue.waiting.push_back(Waiting { inbox: None, replies: unwanted, deadline, offset });
+            queue.waiting.push_back(Waiting { inbox: None, replies: unwanted, timeout, bytes: bytes.clone() });
         }
         match queue.waiting.back_mut() {
             _ if count == 0 => {}
-            Some(last)
-                if last.deadline == deadline && last.inbox.as_ref().map(Arc::as_ptr) == inbox.map(Arc::as_ptr) =>
-            {
-                last.replies += count;
+            Some(last) if last.timeout == timeout && last.inbox.as_ref().map(Arc::as_ptr) == inbox.map(Arc::as_ptr) => {
+                (last.replies, last.bytes.end) = (last.replies + count, bytes.end);
             }
-            _ => queue.waiting.push_back(Waiting { inbox: inbox.cloned(), replies: count, deadline, offset }),
+            _ => queue.waiting.push_back(Waiting { inbox: inbox.cloned(), replies: count, timeout, bytes }),
         }
         wake_driver(guard);
         Ok(())
@@ -87,9 +88,9 @@ impl Connection {
 
     /// Gives every frame that comes after the replies already asked for, and one error when the connection closes.
     /// From now on commands are sent with a count of 0.
-    pub fn listen(&self, overflow: Overflow) -> Result<Replies> {
-        let replies = Replies::new(overflow);
-        self.send(&[], ENDLESS, Some(&replies), None)?;
+    pub fn listen(&self) -> Result<Replies> {
+        let replies = Replies::new(Overflow::Keep);
+        self.request(&[], 0, ENDLESS, &replies, None)?;
         Ok(replies)
     }
 
@@ -98,13 +99,70 @@ impl Connection {
         self.shared.is_closed.load(Acquire)
     }
 
+    /// Whether the server is silent or has a backlog, so that more requests would only pile up.
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.shared.is_congested.load(Relaxed)
+    }
+
+    /// When the server was last heard, if it owes a reply and that is a noticeable time ago.
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.shared.queue.lock().silent_since
+    }
+
+    /// Starts the timeouts again, since the server has shown on another connection that it is at work.
+    pub fn reset_silence(&self) {
+        let mut queue = self.shared.queue.lock();
+        queue.was_heard_elsewhere = true;
+        wake_driver(queue);
+    }
+
+    async fn until<T>(&self, check: impl Fn(&Queue) -> Option<T>) -> T {
+        loop {
+            let changed = self.shared.changed.notified();
+            if let Some(found) = check(&self.shared.queue.lock()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// Waits until the server has been silent for so long, and never for `None`.
+    pub async fn silent_for(&self, duration: Option<Duration>) {
+        loop {
+            let (since, duration) = self.until(|queue| queue.silent_since.zip(duration)).await;
+            let ends = self.until(|queue| (queue.silent_since != Some(since)).then_some(()));
+            if tokio::time::timeout_at((since + duration).into(), ends).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Waits until it has closed or is no longer congested. It fails after `timeout`, if the server is silent that long.
+    pub async fn uncongested(&self, timeout: Option<Duration>) -> Result<()> {
+        let timed_out = async {
+            tokio::time::sleep(timeout.unwrap_or_default()).await;
+            self.silent_for(timeout).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.until(|_| (self.is_closed() || !self.is_congested()).then_some(())) => Ok(()),
+            () = timed_out => Err(self.silent_error()),
+        }
+    }
+
     /// Waits until it takes no more commands, and gives the cause.
     pub async fn closed(&self) -> Error {
-        let closed = self.shared.closed.notified();
-        if !self.is_closed() {
-            closed.await;
-        }
-        self.closed_error(&self.shared.queue.lock().state)
+        self.until(|queue| self.is_closed().then(|| self.closed_error(&queue.state))).await
+    }
+
+    /// Waits until no more replies can come, and says whether all have.
+    pub async fn ended(&self) -> bool {
+        self.until(|queue| queue.state.has_ended().then_some(matches!(queue.state, State::Drained))).await
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shared.queue.lock().state.has_ended()
     }
 
     /// Takes no more commands. Those in flight still get their replies.
@@ -119,35 +177,31 @@ impl Connection {
 
     fn end(&self, state: State) {
         let mut queue = self.shared.queue.lock();
-        if !matches!(queue.state, State::Closed(_)) {
+        if !queue.state.has_ended() {
             queue.state = state;
             self.shared.is_closed.store(true, Release);
             wake_driver(queue);
-            self.shared.closed.notify_waiters();
+            self.shared.changed.notify_waiters();
         }
     }
 
     #[cold]
     fn closed_error(&self, state: &State) -> Error {
-        let cause = if let State::Closed(cause) = state { cause } else { "it was given up" };
-        Error::Unavailable(format!("the connection to {} has closed ({cause})", self.server))
+        Error::Unavailable(format!("the connection to {} has closed ({})", self.server, state.cause()))
+    }
+
+    pub fn silent_error(&self) -> Error {
+        Error::Unavailable(format!("{} does not answer", self.server))
     }
 
     /// Sends commands at once, and gives a future of their replies end to end. Redis's errors are among them.
     pub fn exchange(&self, commands: Commands) -> impl Future<Output = Result<Bytes>> + use<> {
         let (replies, count) = (Replies::new(Overflow::Keep), commands.count);
-        let deadline = Instant::now().checked_add(self.timeout);
-        let sent = self.enqueue(|out| out.share(commands.bytes.into()), 0, count, Some(&replies), deadline);
+        let timeout = Timeout { since: Instant::now(), silence: self.timeout };
+        let sent = self.enqueue(|out| out.share(commands.bytes.into()), 0, count, Some(&replies), Some(timeout));
         async move {
             sent?;
-            let frames = replies.joined(count).await;
-            // A failure of the connection takes the place of every reply from some point on, and so of the last.
-            let last_line = memchr::memrchr(b'\n', &frames[..frames.len().saturating_sub(1)]).map_or(0, |at| at + 1);
-            if Error::from_frame(&frames[last_line..]).is_some() {
-                let mut reader = Reader(&frames);
-                (0..count).find_map(|_| Error::from_frame(reader.frame())).map_or(Ok(()), Err)?;
-            }
-            Ok(frames)
+            replies.joined(count).await
         }
     }
 
@@ -161,6 +215,11 @@ impl Connection {
         let frames = self.exchange(Commands { bytes: pipeline.get_packed_pipeline(), count }).await?;
         let mut reader = Reader(&frames);
         Ok((0..count).map(|_| to_value(reader.frame())).collect())
+    }
+
+    /// Whether the server says that it is running a long script.
+    pub async fn is_busy(&self) -> bool {
+        self.query::<()>(&redis::cmd("PING")).await.is_err_and(|error| error.is_reply("BUSY"))
     }
 
     pub async fn info(&self, section: &str) -> Result<Info> {

@@ -16,6 +16,8 @@ use tokio_rustls::TlsConnector;
 
 /// Reading certificates costs more than a handshake, but renewed ones must be taken up with no restart.
 const CERTIFICATE_LIFE: Duration = Duration::from_secs(10);
+/// A blocked command may be quiet for hours, and nothing on the way may forget its connection.
+const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Looks up a host and port in place of the system's resolver. It is asked again for every new connection.
 pub type Resolver =
@@ -65,6 +67,7 @@ impl Dialer {
                 None => TcpStream::connect((address.host(), address.port())).await?,
             };
             stream.set_nodelay(true)?;
+            socket2::SockRef::from(&stream).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE))?;
             let Some(connector) = connector else { return Ok(Box::new(stream) as Box<dyn Socket>) };
             let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
             Ok(Box::new(connector.connect(name, stream).await?))

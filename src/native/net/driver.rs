@@ -1,16 +1,16 @@
-//! The task behind a connection: writes what is queued, hands out the replies in order, and keeps the deadlines.
+//! The task behind a connection: writes what is queued, hands out the replies in order, and times the server's silence.
 
 use super::dial::Socket;
 use super::inbox::Overflow;
 use super::outbox::Outbox;
-use super::queue::{ENDLESS, Shared, State, Waiting};
+use super::queue::{BACKLOG_BYTES, ENDLESS, Shared, State, Waiting};
 use crate::native::Error;
 use crate::native::resp::{Progress, Scanner};
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use tokio::time::Sleep;
@@ -20,9 +20,10 @@ const LEAST_READ_BYTES: usize = 2048;
 const MOST_READ_BYTES: usize = 256 * 1024;
 /// After so much, callers get a turn to take their replies.
 const BYTES_PER_TURN: usize = 1024 * 1024;
-
-pub(crate) const DROPPED: &[u8] =
-    b"-TOOBIG the command ran, but its reply would pass the limit on memory; ask for less at once\r\n";
+/// Dropping so little would save nothing.
+const ALWAYS_KEPT_BYTES: usize = 16 * 1024;
+/// Past this the server counts as silent. Requests that then stay with their callers can still go to its successor.
+const NOTICEABLE_SILENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
@@ -32,7 +33,7 @@ pub(super) struct Driver {
     /// All the bytes ever taken from the queue.
     offset: u64,
     waiting: VecDeque<Waiting>,
-    /// How many at the front of `waiting` are past their deadline.
+    /// How many at the front of `waiting` are past their timeout.
     expired: usize,
     input: BytesMut,
     read_bytes: usize,
@@ -43,9 +44,13 @@ pub(super) struct Driver {
     is_dropping: bool,
     timer: Pin<Box<Sleep>>,
     timer_at: Option<Instant>,
-    paused_at: Option<Instant>,
-    /// Why it ends. This stands if its runtime drops it.
-    cause: String,
+    /// When the server last made progress, or began to owe a reply.
+    heard_at: Instant,
+    has_progressed: bool,
+    /// The `heard_at` that callers have been told of as the start of a silence.
+    silent_since: Option<Instant>,
+    /// How it ends. This stands if its runtime drops it.
+    end: State,
 }
 
 impl Driver {
@@ -65,25 +70,41 @@ impl Driver {
             is_dropping: false,
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             timer_at: None,
-            paused_at: None,
-            cause: "the runtime has shut down".to_owned(),
+            heard_at: Instant::now(),
+            has_progressed: false,
+            silent_since: None,
+            end: State::Closed("the runtime has shut down".to_owned()),
         }
     }
 
-    /// An error is the cause with which the connection ends.
-    fn turn(&mut self, cx: &mut Context<'_>) -> Result<(), String> {
+    /// Says whether it has been told to finish, and has had its last reply. An error is the cause with which it ends.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Result<bool, String> {
+        self.has_progressed |= self.waiting.is_empty();
         let is_finishing = self.take_queue(cx)?;
         // Reading first finds a hang-up while the new commands are still unsent, and so safe to send again.
         let has_read_all = self.read(cx)?;
+        let written = self.written();
         if let Poll::Ready(Err(error)) = self.out.poll_write(&mut self.socket, cx) {
             self.read(cx)?;
             return Err(error.to_string());
         }
-        if has_read_all {
-            self.expire(cx);
+        // The system takes some bytes even for a frozen server, so only those of the oldest request count.
+        let is_uploading = self.written() > written && self.waiting.front().is_some_and(|it| it.bytes.end > written);
+        // The time that a caller keeps the connection waiting is not the server's fault.
+        if std::mem::take(&mut self.has_progressed) || is_uploading || !has_read_all {
+            self.heard_at = Instant::now();
         }
-        let is_wanted = |waiting: &Waiting| waiting.inbox.is_some() && waiting.replies != ENDLESS;
-        if is_finishing && !self.waiting.iter().any(is_wanted) { Err("it was given up".to_owned()) } else { Ok(()) }
+        let silent_since = self.watch_silence(cx);
+        self.report_congestion(silent_since);
+        Ok(is_finishing && !self.is_owed_a_reply())
+    }
+
+    fn written(&self) -> u64 {
+        self.offset - self.out.len() as u64
+    }
+
+    fn is_owed_a_reply(&self) -> bool {
+        self.waiting.front().is_some_and(|waiting| waiting.replies != ENDLESS)
     }
 
     fn take_queue(&mut self, cx: &Context<'_>) -> Result<bool, String> {
@@ -91,6 +112,7 @@ impl Driver {
         if let State::Closed(cause) = &queue.state {
             return Err(cause.clone());
         }
+        self.has_progressed |= std::mem::take(&mut queue.was_heard_elsewhere);
         self.out.append(&mut queue.out);
         self.waiting.append(&mut queue.waiting);
         self.offset = queue.offset;
@@ -105,12 +127,8 @@ impl Driver {
         let mut total = 0;
         while total < BYTES_PER_TURN {
             if self.waiting.front().and_then(|waiting| waiting.inbox.as_ref()).is_some_and(|inbox| inbox.pauses(cx)) {
-                self.paused_at.get_or_insert_with(Instant::now);
+                self.has_progressed = true;
                 return Ok(false);
-            }
-            // The time that a caller kept the connection waiting is not the server's fault.
-            if let Some(pause) = self.paused_at.take().map(|since| since.elapsed()) {
-                self.waiting.iter_mut().filter_map(|waiting| waiting.deadline.as_mut()).for_each(|at| *at += pause);
             }
             let expected = if self.is_dropping { 0 } else { self.scanner.expected_bytes() };
             if self.input.capacity() - self.input.len() < expected.max(self.read_bytes / 2) {
@@ -122,7 +140,7 @@ impl Driver {
                 Poll::Ready(Ok(0)) => return Err("the server closed it".to_owned()),
                 Poll::Ready(Err(error)) => return Err(error.to_string()),
                 Poll::Ready(Ok(length)) => {
-                    total += length;
+                    (total, self.has_progressed) = (total + length, true);
                     if length == room {
                         self.read_bytes = (self.read_bytes * 2).min(MOST_READ_BYTES);
                     }
@@ -161,7 +179,7 @@ impl Driver {
                 }
             }
             let has_room = |bytes| match waiting.inbox.as_ref().map(|inbox| &inbox.overflow) {
-                Some(Overflow::Refuse(allowance)) => allowance.has_room(bytes),
+                Some(Overflow::Refuse(allowance)) => bytes <= ALWAYS_KEPT_BYTES || allowance.has_room(bytes),
                 other => other.is_some(),
             };
             if count == 0 {
@@ -174,10 +192,8 @@ impl Driver {
             let frames = self.input.split_to(end).freeze();
             self.scanned -= end;
             match (&waiting.inbox, std::mem::take(&mut self.is_dropping)) {
-                (Some(inbox), false) if has_room(end) => inbox.push(frames, count),
-                (Some(inbox), _) => {
-                    (0..count).for_each(|_| inbox.push(Bytes::from_static(DROPPED), 1));
-                }
+                (Some(inbox), false) if has_room(end) => inbox.push(Ok(frames), count),
+                (Some(inbox), _) => inbox.push(Err(reply_too_big()), count),
                 (None, _) => {}
             }
             if waiting.replies != ENDLESS {
@@ -191,33 +207,64 @@ impl Driver {
         Ok(())
     }
 
-    /// Deadlines pass in the order of the queue, so one timer serves them all, and is set again only when it has run out.
-    fn expire(&mut self, cx: &mut Context<'_>) {
-        while let Some(waiting) = self.waiting.get_mut(self.expired) {
+    /// Fails the requests that have timed out, and gives the start of a noticeable silence. Their replies are dropped if
+    /// they come after all, and the connection stays in use, so that later requests cannot overtake them.
+    fn watch_silence(&mut self, cx: &mut Context<'_>) -> Option<Instant> {
+        let is_owed = self.is_owed_a_reply();
+        let has_been_reported = self.silent_since == Some(self.heard_at);
+        let is_silent = is_owed && (has_been_reported || self.has_passed(self.heard_at + NOTICEABLE_SILENCE, cx));
+        // Timeouts pass in the order of the queue.
+        while let Some(waiting) = self.waiting.get(self.expired) {
             if waiting.inbox.is_some() {
-                let Some(deadline) = waiting.deadline else { return };
-                if self.timer_at.is_none_or(|at| at > deadline) {
-                    self.timer.as_mut().reset(deadline.into());
-                    self.timer_at = Some(deadline);
+                let deadline = waiting.timeout.and_then(|it| it.since.max(self.heard_at).checked_add(it.silence));
+                if !deadline.is_some_and(|deadline| self.has_passed(deadline, cx)) {
+                    break;
                 }
-                if self.timer.as_mut().poll(cx).is_pending() {
-                    return;
-                }
-                if deadline > Instant::now() {
-                    self.timer_at = None;
-                    continue;
-                }
-                fail(waiting, &Error::OutcomeUnknown(format!("{} did not answer in time", self.server)));
+                let error = Error::OutcomeUnknown(format!("{} did not answer in time", self.server));
+                fail(&mut self.waiting[self.expired], &error);
             }
             self.expired += 1;
+        }
+        is_silent.then_some(self.heard_at)
+    }
+
+    /// If not, the task is woken by then. One timer serves all, and is set again only when it would be late or has run out.
+    fn has_passed(&mut self, moment: Instant, cx: &mut Context<'_>) -> bool {
+        loop {
+            if self.timer_at.is_none_or(|at| at > moment) {
+                self.timer.as_mut().reset(moment.into());
+                self.timer_at = Some(moment);
+            }
+            if self.timer.as_mut().poll(cx).is_pending() {
+                return false;
+            }
+            self.timer_at = None;
+            if moment <= Instant::now() {
+                return true;
+            }
+        }
+    }
+
+    fn report_congestion(&mut self, silent_since: Option<Instant>) {
+        let is_congested = silent_since.is_some() || self.out.len() > BACKLOG_BYTES;
+        if silent_since != self.silent_since || is_congested != self.shared.is_congested.load(Relaxed) {
+            let mut queue = self.shared.queue.lock();
+            (self.silent_since, queue.silent_since) = (silent_since, silent_since);
+            self.shared.is_congested.store(is_congested || queue.out.len() > BACKLOG_BYTES, Relaxed);
+            drop(queue);
+            self.shared.changed.notify_waiters();
         }
     }
 }
 
+#[cold]
+fn reply_too_big() -> Box<Error> {
+    Error::coded("TOOBIG", "the command ran, but its reply would pass the limit on memory; ask for less at once").into()
+}
+
 fn fail(waiting: &mut Waiting, error: &Error) {
     if let Some(inbox) = waiting.inbox.take() {
-        let (frame, count) = (error.to_frame(), if waiting.replies == ENDLESS { 1 } else { waiting.replies });
-        (0..count).for_each(|_| inbox.push(frame.clone(), 1));
+        inbox.push(Err(error.clone().into()), if waiting.replies == ENDLESS { 1 } else { waiting.replies });
     }
 }
 
@@ -225,8 +272,11 @@ impl Future for Driver {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Err(cause) = self.turn(cx) else { return Poll::Pending };
-        self.cause = cause;
+        self.end = match self.turn(cx) {
+            Ok(false) => return Poll::Pending,
+            Ok(true) => State::Drained,
+            Err(cause) => State::Closed(cause),
+        };
         Poll::Ready(())
     }
 }
@@ -234,17 +284,17 @@ impl Future for Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         let mut queue = self.shared.queue.lock();
-        queue.state = State::Closed(self.cause.clone());
+        queue.state = self.end.clone();
         self.shared.is_closed.store(true, Release);
         self.waiting.append(&mut queue.waiting);
         queue.out = Outbox::default();
         drop(queue);
-        self.shared.closed.notify_waiters();
-        let cause = format!("lost the connection to {} ({})", self.server, self.cause);
+        let cause = format!("lost the connection to {} ({})", self.server, self.end.cause());
         let (sent, unsent) = (Error::OutcomeUnknown(cause.clone()), Error::Unavailable(cause));
-        let written = self.offset - self.out.len() as u64;
+        let written = self.written();
         for waiting in &mut self.waiting {
-            fail(waiting, if waiting.offset < written { &sent } else { &unsent });
+            fail(waiting, if waiting.bytes.start < written { &sent } else { &unsent });
         }
+        self.shared.changed.notify_waiters();
     }
 }

@@ -2,6 +2,7 @@
 
 use super::allowance::Allowance;
 use crate::native::resp::Scanner;
+use crate::native::{Error, Result};
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -29,11 +30,14 @@ pub(crate) struct Inbox {
     state: Mutex<State>,
 }
 
+/// Whole frames end to end, or the failure that takes their place, and how many replies that makes.
+type Delivery = (Result<Bytes, Box<Error>>, usize);
+
 #[derive(Default)]
 struct State {
-    /// Each holds whole frames, and says how many. The first stands apart, since most inboxes never hold a second.
-    first: Option<(Bytes, usize)>,
-    rest: VecDeque<(Bytes, usize)>,
+    /// The first stands apart, since most inboxes never hold a second.
+    first: Option<Delivery>,
+    rest: VecDeque<Delivery>,
     bytes: usize,
     reader: Option<Waker>,
     paused: Option<Waker>,
@@ -41,15 +45,16 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn push(&self, frames: Bytes, count: usize) {
+    pub(super) fn push(&self, frames: Result<Bytes, Box<Error>>, count: usize) {
+        let bytes = frames.as_ref().map_or(0, Bytes::len);
         let mut state = self.state.lock();
         if state.is_abandoned {
             return;
         }
         if let Overflow::Refuse(allowance) = &self.overflow {
-            allowance.recharge(0, frames.len());
+            allowance.recharge(0, bytes);
         }
-        state.bytes += frames.len();
+        state.bytes += bytes;
         match state.first {
             None => state.first = Some((frames, count)),
             Some(_) => state.rest.push_back((frames, count)),
@@ -69,74 +74,80 @@ impl Inbox {
         }
     }
 
-    fn poll_take(&self, cx: &Context<'_>) -> Poll<(Bytes, usize)> {
+    fn poll_take(&self, cx: &Context<'_>) -> Poll<Delivery> {
         let mut state = self.state.lock();
         let Some((frames, count)) = state.first.take() else {
             state.reader = Some(cx.waker().clone());
             return Poll::Pending;
         };
         state.first = state.rest.pop_front();
-        state.bytes -= frames.len();
+        let bytes = frames.as_ref().map_or(0, Bytes::len);
+        state.bytes -= bytes;
         state.paused.take().into_iter().for_each(Waker::wake);
         if let Overflow::Refuse(allowance) = &self.overflow {
-            allowance.recharge(frames.len(), 0);
+            allowance.recharge(bytes, 0);
         }
         Poll::Ready((frames, count))
     }
 }
 
-/// The caller's end of an [`Inbox`], which gives one frame at a time.
+/// The caller's end of an [`Inbox`], which gives one reply at a time. An error reply from Redis is a frame like any other.
 pub(crate) struct Replies {
     pub(super) inbox: Arc<Inbox>,
-    frames: Bytes,
+    frames: Result<Bytes, Box<Error>>,
     count: usize,
 }
 
 impl Replies {
     pub fn new(overflow: Overflow) -> Self {
-        Self { inbox: Arc::new(Inbox { overflow, state: Mutex::default() }), frames: Bytes::new(), count: 0 }
+        Self { inbox: Arc::new(Inbox { overflow, state: Mutex::default() }), frames: Ok(Bytes::new()), count: 0 }
     }
 
-    /// Waits for the next frame, and shows it. [`take`](Self::take) or [`skip`](Self::skip) then passes it.
+    /// Waits for the next reply. A frame is only shown, until [`take`](Self::take) or [`skip`](Self::skip) passes it.
     #[inline]
-    pub fn poll_peek(&mut self, cx: &Context<'_>) -> Poll<&[u8]> {
+    pub fn poll_peek(&mut self, cx: &Context<'_>) -> Poll<Result<&[u8], &Error>> {
         if self.count == 0 {
             (self.frames, self.count) = ready!(self.inbox.poll_take(cx));
         }
-        let length = if self.count == 1 { self.frames.len() } else { Scanner::frame_length(&self.frames) };
-        Poll::Ready(&self.frames[..length])
+        Poll::Ready(match &self.frames {
+            Ok(frames) if self.count == 1 => Ok(frames),
+            Ok(frames) => Ok(&frames[..Scanner::frame_length(frames)]),
+            Err(error) => {
+                self.count -= 1;
+                Err(error)
+            }
+        })
     }
 
     #[inline]
     pub fn take(&mut self, length: usize) -> Bytes {
         self.count -= 1;
-        if self.count == 0 { std::mem::take(&mut self.frames) } else { self.frames.split_to(length) }
+        let frames = self.frames.as_mut().expect("a frame has been shown");
+        if self.count == 0 { std::mem::take(frames) } else { frames.split_to(length) }
     }
 
     #[inline]
     pub fn skip(&mut self, length: usize) {
         self.count -= 1;
-        if self.count == 0 { self.frames = Bytes::new() } else { self.frames.advance(length) }
+        let frames = self.frames.as_mut().expect("a frame has been shown");
+        if self.count == 0 { *frames = Bytes::new() } else { frames.advance(length) }
     }
 
-    pub fn poll_next(&mut self, cx: &Context<'_>) -> Poll<Bytes> {
-        let length = ready!(self.poll_peek(cx)).len();
-        Poll::Ready(self.take(length))
-    }
-
-    pub async fn next(&mut self) -> Bytes {
-        std::future::poll_fn(|cx| self.poll_next(cx)).await
+    pub async fn next(&mut self) -> Result<Bytes> {
+        let peek = |cx: &mut Context<'_>| self.poll_peek(cx).map_ok(<[u8]>::len).map_err(Error::clone);
+        let length = std::future::poll_fn(peek).await?;
+        Ok(self.take(length))
     }
 
     /// The next `count` frames, which must be the last ones asked for, end to end.
-    pub async fn joined(self, mut count: usize) -> Bytes {
+    pub async fn joined(self, mut count: usize) -> Result<Bytes> {
         let mut parts = Vec::new();
         while count > 0 {
             let (frames, found) = std::future::poll_fn(|cx| self.inbox.poll_take(cx)).await;
             count -= found;
-            parts.push(frames);
+            parts.push(frames.map_err(|error| *error)?);
         }
-        if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() }
+        Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
     }
 }
 

@@ -32,7 +32,7 @@ impl Login<'_> {
     /// The outer error is in the settings, and the inner one is the server's.
     async fn connect(&self, dialer: &Dialer, server: &str) -> Result<Result<Connection>> {
         let commands = self.commands()?;
-        let connection = match dialer.dial(self.shard, self.address).await? {
+        let mut connection = match dialer.dial(self.shard, self.address).await? {
             Ok(socket) => Connection::new(socket, server.into(), self.timeout * 2),
             // TLS reports a certificate that it does not trust as invalid data.
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
@@ -44,14 +44,19 @@ impl Login<'_> {
             Vec::from_iter(commands.into_iter().map(|(name, command)| (name, connection.exchange(command))));
         for (name, exchange) in exchanges {
             let failure = match exchange.await {
-                Ok(frame) => self.refusal(name, &frame),
+                Ok(frame) => {
+                    // Only `CLIENT ID` gives a number.
+                    if let Item::Integer(id) = Reader(&frame).item() {
+                        connection.id = id.try_into().ok();
+                    }
+                    self.refusal(name, &frame)
+                }
                 Err(_) => Some(lost(&connection.closed().await.to_string())),
             };
             if let Some(failure) = failure {
                 return Ok(Err(failure));
             }
         }
-        let mut connection = connection;
         connection.timeout = self.timeout;
         Ok(Ok(connection))
     }
@@ -70,6 +75,7 @@ impl Login<'_> {
             (_, None) => {}
         }
         add("CLIENT", &["SETNAME", self.name]);
+        add("CLIENT", &["ID"]);
         if self.protocol == Protocol::Resp3 {
             add("HELLO", &["3"]);
         }

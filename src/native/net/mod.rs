@@ -15,9 +15,9 @@ mod sentinel;
 pub(crate) use allowance::{Allowance, Charge};
 pub(crate) use connection::{Connection, convert, parse};
 pub use dial::Resolver;
-pub(crate) use driver::DROPPED;
 pub(crate) use inbox::{Overflow, Replies};
 pub(crate) use info::Info;
+pub(crate) use queue::Timeout;
 
 use crate::Shard;
 use crate::native::Result;
@@ -109,8 +109,24 @@ impl Network {
         name: &str,
         protocol: Protocol,
     ) -> Result<Connection> {
-        let timeout = housekeeping_timeout(shard);
+        self.connect_within(shard, address, name, protocol, housekeeping_timeout(shard)).await
+    }
+
+    pub async fn connect_within(
+        &self,
+        shard: &Shard,
+        address: &Address,
+        name: &str,
+        protocol: Protocol,
+        timeout: Duration,
+    ) -> Result<Connection> {
         Login { shard, address, name, protocol, is_sentinel: false, timeout }.open(&self.dialer).await
+    }
+
+    /// Whether a server says that it is running a long script.
+    pub async fn is_busy(&self, shard: &Shard, address: &Address) -> bool {
+        let connection = self.connect(&shard.in_database(0), address, ADMIN_NAME, Protocol::Resp2).await;
+        if let Ok(connection) = connection { connection.is_busy().await } else { false }
     }
 
     /// A tool's connection to one of a shard's servers.

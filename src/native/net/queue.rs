@@ -7,17 +7,31 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// As the number of replies: all that ever come, and then one error when the connection closes.
 pub(super) const ENDLESS: usize = usize::MAX;
+
+/// A connection is congested while it has more than this to write.
+pub(super) const BACKLOG_BYTES: usize = 4 * 1024 * 1024;
+
+/// How long a request waits for a server that sends nothing. A server that is answering earlier requests is not late.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Timeout {
+    /// Silence before this moment does not count.
+    pub since: Instant,
+    pub silence: Duration,
+}
 
 #[derive(Default)]
 pub(super) struct Shared {
     pub queue: Mutex<Queue>,
     /// Whether the state is no longer `Open`, for asking without the lock.
     pub is_closed: AtomicBool,
-    pub closed: tokio::sync::Notify,
+    /// Whether the server is silent or has a backlog, so that more requests would only pile up.
+    pub is_congested: AtomicBool,
+    /// Tells of every change of the state, of `is_congested` and of `silent_since`.
+    pub changed: tokio::sync::Notify,
 }
 
 #[derive(Default)]
@@ -29,6 +43,10 @@ pub(super) struct Queue {
     /// Present while the driver is waiting for work.
     pub driver: Option<Waker>,
     pub state: State,
+    /// Set while the server owes a reply and has sent nothing for a noticeable time.
+    pub silent_since: Option<Instant>,
+    /// Tells the driver that the server has shown a sign of life on another connection.
+    pub was_heard_elsewhere: bool,
 }
 
 #[derive(Default, Clone)]
@@ -37,16 +55,28 @@ pub(super) enum State {
     Open,
     /// It takes no more commands, and closes when the last reply has come.
     Finishing,
+    /// It has closed after its last reply, so nothing that was sent on it can still run.
+    Drained,
     /// With the cause.
     Closed(String),
 }
 
+impl State {
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Drained | Self::Closed(_))
+    }
+
+    pub fn cause(&self) -> &str {
+        if let Self::Closed(cause) = self { cause } else { "it was given up" }
+    }
+}
+
 /// Commands whose replies have yet to come.
 pub(super) struct Waiting {
-    /// `None` if nobody wants the replies, as after the deadline.
+    /// `None` if nobody wants the replies, as after the timeout.
     pub inbox: Option<Arc<Inbox>>,
     pub replies: usize,
-    pub deadline: Option<Instant>,
-    /// Where the first of them starts among all the bytes queued, which shows whether it can have been sent.
-    pub offset: u64,
+    pub timeout: Option<Timeout>,
+    /// Where they lie among all the bytes queued, which shows how much of them has been sent.
+    pub bytes: std::ops::Range<u64>,
 }

@@ -1,13 +1,15 @@
 //! One caller of the proxy: what it has said about itself, and what is done with each of its commands.
 
-use super::mail::{Postbox, Subscriptions};
+use super::footprint::Footprint;
 use super::merge::Merge;
+use super::pubsub::add_receivers;
 use super::queued::Transaction;
 use super::refusals;
 use super::shared::Shared;
-use crate::native::commands::{Class, Keys, Spec};
+use super::subscriptions::Subscriptions;
+use crate::native::commands::{Class, Keys};
 use crate::native::engine::{
-    Call, Engine, Home, Request, Role, SHARED_REQUEST_BYTES, Session, Stall, Target, View, Watch,
+    Call, Effect, Engine, Home, Request, Role, SHARED_REQUEST_BYTES, Session, Stall, Target, View, Watch,
 };
 use crate::native::guard::record::is_reserved;
 use crate::native::net::outbox::Outbox;
@@ -16,10 +18,11 @@ use crate::native::resp::{Command, OwnedCommand, Protocol, write};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// What a caller may do, and where its reads go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,17 +39,30 @@ pub(super) enum Next {
     Nothing,
     /// This one has not been started, and is to be tried again.
     Stall(Stall),
+    /// The same, once all before it have been answered.
+    AwaitReplies,
+    /// The same, once the connection has passed the barrier.
+    Barrier,
     /// This one is for [`Caller::run_slowly`], once all before it have been answered.
     Slow,
     /// The connection ends with this reply.
     Close(&'static [u8]),
 }
 
+/// What must be done with a reply of the session before the caller gets it.
+pub(super) enum Deferred {
+    Merge(Merge),
+    /// Adds this many to the count that `PUBLISH` gives.
+    Receivers(usize),
+    /// Waits until the servers have confirmed it.
+    Subscription,
+}
+
 pub(super) struct Caller {
     pub engine: Arc<Engine>,
     pub shared: Arc<Shared>,
     pub session: Session,
-    pub overflow: Overflow,
+    pub allowance: Arc<Allowance>,
     pub access: Access,
     /// What its port says, and what it has said since.
     pub first_home: Home,
@@ -56,34 +72,37 @@ pub(super) struct Caller {
     pub id: u64,
     pub transaction: Option<Box<Transaction>>,
     pub watch: Option<Box<Watch>>,
-    pub watched: Target,
-    /// Absent over HTTP, where nothing outlasts a request.
-    pub postbox: Option<Postbox>,
+    pub watched: Footprint,
+    /// False over HTTP, where nothing outlasts a request.
+    pub has_connection: bool,
+    /// On a read port: where it could send writes.
+    pub write_port: Option<SocketAddr>,
     pub subscriptions: Option<Box<Subscriptions>>,
-    /// The commands that were split, in order.
-    pub merges: VecDeque<Merge>,
+    /// The last change of any subscription that came before the command in hand, if that is known.
+    pub subscription_serial: Option<u64>,
+    /// In order, each with the position of its reply among all of the session's.
+    pub deferred: VecDeque<(u64, Deferred)>,
     /// How many replies have been taken from the session.
     pub taken: u64,
     pub until_sample: u32,
 }
 
 impl Caller {
+    /// For one request over HTTP, whose token has been checked.
     pub fn new(
         engine: Arc<Engine>,
         shared: Arc<Shared>,
         home: Home,
         access: Access,
         allowance: Arc<Allowance>,
-        postbox: Option<Postbox>,
     ) -> Self {
         static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-        let overflow = Overflow::Refuse(allowance);
         Self {
-            session: Session::new(engine.clone(), Protocol::Resp2, overflow.clone()),
-            is_admitted: shared.options.password.is_none() || postbox.is_none(),
+            session: Session::new(engine.clone(), Protocol::Resp2, Overflow::Refuse(allowance.clone())),
+            is_admitted: true,
             engine,
             shared,
-            overflow,
+            allowance,
             access,
             first_home: home.clone(),
             home,
@@ -91,13 +110,28 @@ impl Caller {
             id: NEXT_ID.fetch_add(1, Relaxed),
             transaction: None,
             watch: None,
-            watched: Target::Anywhere,
-            postbox,
+            watched: Footprint::default(),
+            has_connection: false,
+            write_port: None,
             subscriptions: None,
-            merges: VecDeque::new(),
+            subscription_serial: None,
+            deferred: VecDeque::new(),
             taken: 0,
             until_sample: super::hot::next_gap(),
         }
+    }
+
+    /// For a connection in the Redis protocol.
+    pub fn connected(
+        engine: Arc<Engine>,
+        shared: Arc<Shared>,
+        home: Home,
+        access: Access,
+        allowance: Arc<Allowance>,
+        write_port: Option<SocketAddr>,
+    ) -> Self {
+        let is_admitted = shared.options.password.is_none();
+        Self { is_admitted, has_connection: true, write_port, ..Self::new(engine, shared, home, access, allowance) }
     }
 
     #[inline]
@@ -127,42 +161,73 @@ impl Caller {
 
     #[inline]
     pub fn memory(&self) -> usize {
-        self.transaction.as_ref().map_or(0, |transaction| transaction.commands.bytes.len())
+        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.commands.bytes.len());
+        queued + self.session.request_bytes()
+    }
+
+    /// The position that the next command's reply will have among all of the session's.
+    pub fn next_position(&self) -> u64 {
+        self.taken + self.session.pending() as u64
     }
 
     pub fn answer(&mut self, frame: impl Into<Bytes>) {
-        self.session.answer(frame.into());
+        self.session.answer(Ok(frame.into()));
     }
 
     /// Answers a command that could not be started.
-    pub fn fail(&mut self, error: &Error) {
+    pub fn fail(&mut self, error: Error) {
+        let error = self.failure_in_transaction(error);
         self.abandon_transaction();
-        self.answer(refusals::frame(error));
+        self.session.answer(Err(error));
     }
 
     /// Moves the next reply into `out`, or else gives it.
     #[inline]
-    pub fn poll_reply(&mut self, cx: &mut Context<'_>, out: Option<&mut Outbox>) -> Poll<Option<Bytes>> {
-        if self.merges.front().is_some_and(|merge| merge.starts_at <= self.taken) {
-            let reply = ready!(self.poll_merged(cx));
-            let Some(out) = out else { return Poll::Ready(Some(reply)) };
-            out.share(reply);
-            return Poll::Ready(None);
+    pub fn poll_reply(&mut self, cx: &mut Context<'_>, out: Option<&mut Outbox>) -> Poll<Option<Result<Bytes>>> {
+        if self.deferred.front().is_some_and(|(position, _)| *position <= self.taken) {
+            return self.poll_deferred(cx, out).map(Some);
         }
         let reply = ready!(self.session.poll_reply(cx, out));
         self.taken += 1;
         Poll::Ready(reply)
     }
 
+    fn poll_deferred(&mut self, cx: &mut Context<'_>, out: Option<&mut Outbox>) -> Poll<Result<Bytes>> {
+        let (protocol, replies) = (self.protocol(), self.taken);
+        let mut poll_next = |cx: &mut Context<'_>| {
+            let reply = ready!(self.session.poll_reply(cx, None)).expect("it has not been moved");
+            self.taken += 1;
+            Poll::Ready(reply)
+        };
+        let reply = match &mut self.deferred[0].1 {
+            Deferred::Merge(merge) => {
+                while merge.replies.len() < merge.parts {
+                    merge.replies.push(ready!(poll_next(cx)));
+                }
+                merge.finish()
+            }
+            Deferred::Receivers(uncounted) => ready!(poll_next(cx)).map(|reply| add_receivers(reply, *uncounted)),
+            Deferred::Subscription => {
+                let subscriptions = self.subscriptions.as_mut().expect("it has changed them");
+                let outcome = ready!(subscriptions.poll_confirmation(cx));
+                out.into_iter().for_each(|out| subscriptions.mailbox.flush(out, protocol, replies));
+                self.subscriptions.take_if(|all| all.is_empty() && all.unconfirmed() == 0);
+                outcome.and(ready!(poll_next(cx)))
+            }
+        };
+        self.deferred.pop_front();
+        Poll::Ready(reply)
+    }
+
     /// Starts a command under a view that the engine has lent.
     #[inline]
     pub fn start(&mut self, view: &Arc<View>, command: Command<'_>, started: Instant) -> Next {
-        let call = Call::new(command);
+        let call = self.engine.call(command);
         let is_ordinary = matches!(call.spec.class, Class::Read | Class::Write)
             && !matches!(call.spec.keys, Keys::None | Keys::Unknown);
         let is_plain_state = self.is_admitted
             && self.transaction.is_none()
-            && (self.subscriptions.is_none() || !self.is_only_subscriber());
+            && (self.subscriptions.is_none() || !self.is_only_subscriber() && self.unconfirmed_subscriptions() == 0);
         let outcome = if is_ordinary && is_plain_state {
             self.forward(view, &call, started)
         } else {
@@ -171,7 +236,7 @@ impl Caller {
         match outcome {
             Ok(next) => next,
             Err(Stall::Fail(error)) => {
-                self.fail(&error);
+                self.fail(error);
                 Next::Nothing
             }
             Err(wait) => Next::Stall(wait),
@@ -190,11 +255,14 @@ impl Caller {
             return Ok(Next::Nothing);
         }
         let (target, script) = (self.aim(view, call)?, self.engine.note_script(command));
-        let request =
-            Request { scripts: script.as_slice(), ..Request::new(&target, self.role(), command.bytes, started) };
-        self.session.send(view, request)?;
+        self.session.send(view, Request { scripts: script.as_slice(), ..self.request(&target, call, started) })?;
         self.sample(view, call);
         Ok(Next::Nothing)
+    }
+
+    #[inline]
+    pub fn request<'a>(&self, target: &'a Target, call: &Call<'a>, started: Instant) -> Request<'a> {
+        Request { effect: effect_of(call), ..Request::new(target, self.role(), call.command.bytes, started) }
     }
 
     /// A replica runs a script that only reads, whatever the command is called.
@@ -223,31 +291,15 @@ impl Caller {
         }
         refusals::require_known_keys(call, &self.home)?;
         let target = view.aim(&self.home, call)?;
-        self.require_one_id(&target).map(|()| target)
-    }
-
-    /// Ids that share a shard today may not tomorrow, and growth must not break a program.
-    #[inline]
-    pub fn require_one_id(&self, target: &Target) -> Result<()> {
-        match (&self.home, target) {
-            (Home::Unsaid, Target::Several(_)) => Err(refusals::several_ids()),
-            _ => Ok(()),
+        if matches!(target, Target::Several(_)) {
+            self.require_together(view, &target, call, &[])?;
         }
+        Ok(target)
     }
 
-    pub fn blocks(command: Command<'_>) -> bool {
-        matches!(Spec::of(command).class, Class::Blocking | Class::Wait)
-    }
-
-    /// Gives the reply, which for a subscription is several frames. `None` if a shutdown has ended a blocked command.
-    pub async fn run_slowly(&mut self, command: Command<'_>) -> Option<Bytes> {
-        match self.try_slowly(command).await {
-            Ok(reply) => reply,
-            Err(error) => {
-                self.abandon_transaction();
-                Some(refusals::frame(&error))
-            }
-        }
+    /// `None` if a shutdown has ended a blocked command.
+    pub async fn run_slowly(&mut self, command: Command<'_>) -> Result<Option<Bytes>> {
+        self.try_slowly(command).await.inspect_err(|_| self.abandon_transaction())
     }
 
     async fn try_slowly(&mut self, command: Command<'_>) -> Result<Option<Bytes>> {
@@ -258,7 +310,14 @@ impl Caller {
         }
         let name = command.word(0);
         let view = engine.first_view().await?;
-        if self.transaction.is_some() && name != "EXEC" && name != "RESET" {
+        if !call.is_listed() && call.spec.keys == Keys::None {
+            // No server knows it, so any gives the right error.
+            self.abandon_transaction();
+            return self
+                .run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, started))
+                .await
+                .map(Some);
+        } else if self.transaction.is_some() && name != "EXEC" && name != "RESET" {
             return self.queue(&view, &call).map(|()| Some(Bytes::from_static(b"+QUEUED\r\n")));
         } else if let Some(reply) = self.run_named(&view, &name, &call).await? {
             return Ok(Some(reply));
@@ -269,34 +328,27 @@ impl Caller {
         }
         let (target, script) = (self.aim(&view, &call)?, engine.note_script(command));
         self.sample(&view, &call);
-        if call.spec.class == Class::Blocking {
-            let is_draining = || self.shared.is_draining.load(Relaxed);
-            return engine.block(&target, self.role(), self.protocol(), command, &self.overflow, is_draining).await;
+        let request = Request { scripts: script.as_slice(), ..self.request(&target, &call, started) };
+        match call.spec.class {
+            Class::Blocking if !self.has_connection => Err(refusals::needs_connection(&name)),
+            Class::Blocking => self.session.block(request, &call, &self.shared.shutdown).await,
+            Class::Cursor => engine.scan_key(request, command, &mut self.session).await.map(Some),
+            _ => self.run_request(request).await.map(Some),
         }
-        let request =
-            Request { scripts: script.as_slice(), ..Request::new(&target, self.role(), command.bytes, started) };
-        if call.spec.class == Class::Cursor {
-            let mut session = Session::new(engine.clone(), self.protocol(), self.overflow.clone());
-            return engine.scan_key(request, command, &mut session).await.map(Some);
-        }
-        Ok(self.run_request(request).await?.pop())
     }
 
-    pub async fn run_request(&mut self, request: Request<'_>) -> Result<Vec<Bytes>> {
-        if request.bytes.len() > SHARED_REQUEST_BYTES {
-            return self.engine.run_alone(request, self.protocol(), Duration::ZERO, &self.overflow).await;
-        }
-        self.engine.clone().when_ready(request.started, |view| self.session.send(view, request)).await?;
-        let mut replies = Vec::new();
-        while self.session.pending() > 0 {
-            replies.push(self.session.next().await);
-            self.taken += 1;
-        }
-        Ok(replies)
+    /// Gives the last reply. Nothing else may be pending.
+    pub async fn run_request(&mut self, request: Request<'_>) -> Result<Bytes> {
+        Ok(self.session.run(request).await?.pop().expect("a request has a reply"))
     }
 
     pub fn ok(&mut self) -> Next {
         self.answer(write::OK);
         Next::Nothing
     }
+}
+
+#[inline]
+pub(super) fn effect_of(call: &Call<'_>) -> Effect {
+    if call.spec.class != Class::Write && call.is_read() { Effect::None } else { Effect::Write }
 }

@@ -2,17 +2,17 @@
 
 use super::PortKind;
 use super::caller::{Access, Caller, Next};
-use super::mail::Mailbox;
 use super::shared::Shared;
 use super::wire::{End, PAST_MEMORY_LIMIT, Wire};
-use crate::native::engine::{Engine, Home, Stall};
+use crate::native::commands::Class;
+use crate::native::engine::{Engine, Home, Pipeline, Stall};
 use crate::native::net::dial::Socket;
 use crate::native::resp::{Command, Limits, Malformed, OwnedCommand, Parser, words, write};
 use bytes::Buf;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use tokio::time::Sleep;
@@ -27,16 +27,22 @@ const STRANGER_WAIT: Duration = Duration::from_secs(10);
 const OUTPUT_BYTES: usize = 1024 * 1024;
 /// While commands wait their turn, no more than this is read, unless the caller must write before it will read.
 const READ_AHEAD_BYTES: usize = 256 * 1024;
+/// An input buffer that has held more is given back as soon as it is empty.
+const KEPT_INPUT_BYTES: usize = 512 * 1024;
 /// How often an idle connection gives back memory, and looks whether the proxy is shutting down.
 const TICK: Duration = Duration::from_secs(1);
+/// A caller whose turn it is to finish a request in a full proxy must not keep the others waiting.
+const OVERDRAFT_TICKS: u32 = 10;
 
 struct Connection {
     wire: Wire,
     caller: Caller,
     parser: Parser,
-    mailbox: Mailbox,
+    /// How much of the input had arrived when the caller last passed the barrier.
+    behind_barrier: usize,
     tick: Pin<Box<Sleep>>,
-    has_been_active: bool,
+    idle_ticks: u32,
+    is_shutting_down: bool,
     opened: Instant,
 }
 
@@ -44,29 +50,37 @@ struct Connection {
 enum Pause {
     NeedsInput,
     IsFull,
+    AwaitsReplies,
+    Barrier,
     /// The command at the start of the input, which has this length, must wait.
     Stalled(Stall, usize),
     Slow(OwnedCommand),
     Closes(Vec<u8>),
 }
 
-pub(super) async fn serve(socket: Box<dyn Socket>, kind: PortKind, engine: Arc<Engine>, shared: Arc<Shared>) {
+pub(super) async fn serve(
+    socket: Box<dyn Socket>,
+    kind: PortKind,
+    write_port: Option<SocketAddr>,
+    engine: Arc<Engine>,
+    shared: Arc<Shared>,
+) {
     let (home, only_reads) = match kind {
         PortKind::Pair { pair, only_reads } => (Home::Pair(pair), only_reads),
         kind => (Home::Unsaid, kind == PortKind::Redis { only_reads: true }),
     };
     let allowance = shared.caller_allowance();
-    let (mailbox, postbox) = Mailbox::new(allowance.clone());
     let access = if only_reads { Access::Replicas } else { Access::Full };
-    let caller = Caller::new(engine, shared, home, access, allowance.clone(), Some(postbox));
+    let caller = Caller::connected(engine, shared, home, access, allowance.clone(), write_port);
     let (wire, tick) = (Wire::new(socket, allowance), Box::pin(tokio::time::sleep(TICK)));
     let mut connection = Connection {
         wire,
         caller,
         parser: Parser::default(),
-        mailbox,
+        behind_barrier: 0,
         tick,
-        has_been_active: true,
+        idle_ticks: 0,
+        is_shutting_down: false,
         opened: Instant::now(),
     };
     let outcome = connection.run().await;
@@ -77,7 +91,7 @@ pub(super) async fn serve(socket: Box<dyn Socket>, kind: PortKind, engine: Arc<E
             tracing::warn!(error, "closing a caller's connection");
             wire.out.copy(&write::error(error));
         }
-        Ok(()) => {}
+        Ok(()) | Err(End::HangUp) => {}
     }
     wire.input = Default::default();
     _ = Box::pin(tokio::time::timeout(TICK / 4, wire.close())).await;
@@ -93,10 +107,14 @@ impl Connection {
         loop {
             let (version, waiting) = (self.caller.engine.version(), self.wire.input.len());
             let pause = self.start_commands(stalled_at);
-            stalled_at = stalled_at.filter(|_| waiting == self.wire.input.len());
+            let has_progressed = waiting != self.wire.input.len();
+            stalled_at = stalled_at.filter(|_| !has_progressed);
             match pause {
                 Pause::NeedsInput => {
-                    self.wire.shrink(false, waiting > OUTPUT_BYTES);
+                    self.wire.shrink(false, waiting > KEPT_INPUT_BYTES);
+                    if self.caller.transaction.is_none() && (has_progressed || self.wire.input.is_empty()) {
+                        self.wire.end_overdraft();
+                    }
                     if !poll_fn(|cx| self.poll_input(cx)).await? {
                         return self.finish_replies(true).await;
                     }
@@ -104,16 +122,19 @@ impl Connection {
                 Pause::IsFull => {
                     poll_fn(|cx| self.poll_until(cx, Self::has_room)).await?;
                 }
+                Pause::AwaitsReplies => self.finish_replies(false).await?,
+                Pause::Barrier => {
+                    let (shared, arrived) = (self.caller.shared.clone(), self.wire.input.len());
+                    self.keep_going_during(shared.barrier.pass()).await?;
+                    self.behind_barrier = arrived;
+                    self.caller.subscription_serial = Some(shared.fanout().listener.serial());
+                }
                 Pause::Stalled(stall, length) => {
                     let (engine, started) = (self.caller.engine.clone(), *stalled_at.get_or_insert_with(Instant::now));
-                    let mut wait = Box::pin(engine.outwait(stall, version, started));
-                    let outcome = poll_fn(|cx| match self.poll_until(cx, |_| false) {
-                        Poll::Ready(Err(end)) => Poll::Ready(Err(end)),
-                        _ => wait.as_mut().poll(cx).map(Ok),
-                    });
-                    if let Err(error) = outcome.await? {
-                        self.caller.fail(&error);
+                    if let Err(error) = self.keep_going_during(engine.outwait(stall, version, started)).await? {
+                        self.caller.fail(error);
                         self.wire.input.advance(length);
+                        self.behind_barrier = self.behind_barrier.saturating_sub(length);
                         stalled_at = None;
                     }
                 }
@@ -129,6 +150,15 @@ impl Connection {
         }
     }
 
+    async fn keep_going_during<T>(&mut self, wait: impl Future<Output = T>) -> Result<T, End> {
+        let mut wait = Box::pin(wait);
+        poll_fn(|cx| match self.poll_until(cx, |_| false) {
+            Poll::Ready(Err(end)) => Poll::Ready(Err(end)),
+            _ => wait.as_mut().poll(cx).map(Ok),
+        })
+        .await
+    }
+
     fn has_room(&self) -> bool {
         self.caller.has_room() && self.wire.out.len() < OUTPUT_BYTES
     }
@@ -139,7 +169,7 @@ impl Connection {
         if self.wire.input.is_empty() {
             return Pause::NeedsInput;
         }
-        let Self { wire, caller, parser, .. } = self;
+        let Self { wire, caller, parser, behind_barrier, .. } = self;
         let (engine, mut started, mut at) = (caller.engine.clone(), stalled_at.unwrap_or_else(Instant::now), 0);
         let pause = engine.with_view(|view| {
             Ok(loop {
@@ -166,10 +196,16 @@ impl Connection {
                     Ok(None) => break Pause::NeedsInput,
                     Err(cause) => break Pause::Closes(write::error(&format!("ERR Protocol error: {cause}"))),
                 };
-                let next = caller.start(view, command, started);
-                if let Next::Stall(stall) = next {
-                    break Pause::Stalled(stall, length);
-                } else if at == 0 && stalled_at.is_some() {
+                if at + length > *behind_barrier {
+                    caller.subscription_serial = None;
+                }
+                let next = match caller.start(view, command, started) {
+                    Next::Stall(stall) => break Pause::Stalled(stall, length),
+                    Next::AwaitReplies => break Pause::AwaitsReplies,
+                    Next::Barrier => break Pause::Barrier,
+                    next => next,
+                };
+                if at == 0 && stalled_at.is_some() {
                     started = Instant::now();
                 }
                 at += length;
@@ -181,6 +217,7 @@ impl Connection {
             })
         });
         wire.input.advance(at);
+        *behind_barrier = behind_barrier.saturating_sub(at);
         pause.unwrap_or_else(|stall| match stall {
             Stall::Fail(error) => Pause::Closes(error.to_frame().into()),
             wait => Pause::Stalled(wait, 0),
@@ -192,18 +229,23 @@ impl Connection {
     fn poll_output(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         loop {
             let out = &mut self.wire.out;
-            while out.len() < OUTPUT_BYTES
-                && self.caller.has_replies()
-                && self.caller.poll_reply(cx, Some(out)).is_ready()
-            {}
-            // A message must not overtake the reply that confirms its subscription.
-            if self.caller.subscriptions.is_some() && !self.caller.has_replies() {
-                self.mailbox.poll_deliver(cx, out, self.caller.protocol(), OUTPUT_BYTES)?;
+            while out.len() < OUTPUT_BYTES && self.caller.has_replies() {
+                match self.caller.poll_reply(cx, Some(out)) {
+                    Poll::Pending => break,
+                    Poll::Ready(None) => {}
+                    Poll::Ready(Some(Ok(frame))) => out.share(frame),
+                    Poll::Ready(Some(Err(error))) => {
+                        out.share(self.caller.report(&error, self.wire.input.is_empty()).ok_or(End::HangUp)?);
+                    }
+                }
+            }
+            if let Some(subscriptions) = &self.caller.subscriptions {
+                subscriptions.mailbox.poll_deliver(cx, out, self.caller.protocol(), self.caller.taken, OUTPUT_BYTES)?;
             }
             let was_full = out.len() >= OUTPUT_BYTES;
             self.wire.poll_write(cx)?;
             if !was_full || self.wire.is_clogged {
-                self.wire.charge(self.caller.memory() + self.parser.memory());
+                self.wire.charge_beside(self.caller.memory() + self.parser.memory());
                 return Ok(());
             }
         }
@@ -213,24 +255,33 @@ impl Connection {
     #[inline]
     fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, End>> {
         self.poll_output(cx)?;
+        if !self.wire.input.is_empty() || self.caller.transaction.is_some() {
+            self.wire.poll_overdraft(cx, &self.caller.shared.overdraft);
+        } else if !self.caller.has_replies() && !self.wire.is_clogged {
+            self.caller.session.writes.pipeline = Pipeline::HasNoEffect;
+        }
         if self.wire.has_ended {
             return Poll::Ready(Ok(false));
-        } else if self.wire.poll_read(cx, self.parser.expected_length())? {
-            self.has_been_active = true;
+        } else if self.wire.poll_read(cx, self.parser.expected_length(), self.caller.has_replies())? {
+            self.idle_ticks = 0;
             return Poll::Ready(Ok(true));
         }
         while self.tick.as_mut().poll(cx).is_ready() {
             self.tick.as_mut().reset((Instant::now() + TICK).into());
             if !self.caller.is_admitted && self.opened.elapsed() > STRANGER_WAIT {
                 return Poll::Ready(Err(End::Refused("NOAUTH Authentication required, and it did not come in time")));
-            } else if !std::mem::take(&mut self.has_been_active) {
+            } else if self.idle_ticks > OVERDRAFT_TICKS && self.wire.has_overdraft() {
+                return Poll::Ready(Err(End::Refused(PAST_MEMORY_LIMIT)));
+            } else if self.idle_ticks > 0 {
                 self.wire.shrink(true, false);
                 self.parser.shrink();
             }
+            self.idle_ticks = self.idle_ticks.saturating_add(1);
+            self.is_shutting_down = self.caller.shared.shutdown.is_cancelled();
         }
         // A caller that has only just connected has yet to send what it came for.
         let may_end = || self.wire.input.is_empty() && self.caller.is_at_rest() && self.opened.elapsed() > TICK / 4;
-        if self.caller.shared.is_draining.load(Relaxed) && may_end() { Poll::Ready(Ok(false)) } else { Poll::Pending }
+        if self.is_shutting_down && may_end() { Poll::Ready(Ok(false)) } else { Poll::Pending }
     }
 
     /// Keeps the socket going until a condition holds.
@@ -251,36 +302,34 @@ impl Connection {
 
     /// For a command that needs more than to be queued. Those before it have been answered.
     async fn run_slowly(&mut self, command: OwnedCommand) -> Result<(), End> {
-        let Self { wire, caller, mailbox, .. } = self;
-        let (command, protocol) = (command.borrow(), caller.protocol());
-        let (blocks, subscribes) = (Caller::blocks(command), command.word(0).ends_with("SUBSCRIBE"));
+        let Self { wire, caller, .. } = self;
+        let (command, protocol, replies) = (command.borrow(), caller.protocol(), caller.taken);
+        let (engine, mailbox) = (caller.engine.clone(), caller.subscriptions.as_ref().map(|it| it.mailbox.clone()));
+        let is_queued = caller.transaction.is_some();
+        let blocks = || !is_queued && matches!(engine.call(command).spec.class, Class::Blocking | Class::Wait);
         // The command has left the input, and must count for as long as it waits for its server.
-        wire.charge(caller.memory());
-        let mut held = wire.allowance.charge();
-        if !held.add(command.bytes.len()) {
-            return Err(End::Refused(PAST_MEMORY_LIMIT));
-        }
+        wire.shrink(false, command.bytes.len() > KEPT_INPUT_BYTES);
+        wire.charge_beside(caller.memory() + command.bytes.len());
         let reply = {
             let mut work = pin!(caller.run_slowly(command));
             let turn = |cx: &mut Context<'_>| {
                 if let Poll::Ready(reply) = work.as_mut().poll(cx) {
                     return Poll::Ready(Ok(reply));
-                } else if !subscribes {
-                    mailbox.poll_deliver(cx, &mut wire.out, protocol, OUTPUT_BYTES)?;
+                } else if let Some(mailbox) = &mailbox {
+                    mailbox.poll_deliver(cx, &mut wire.out, protocol, replies, OUTPUT_BYTES)?;
                 }
                 wire.poll_write(cx)?;
                 read_ahead(wire, cx, true)?;
                 // Dropping a blocked command closes its connection, so it pops nothing later.
-                if blocks && wire.has_ended { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
+                if wire.has_ended && blocks() { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
             };
             poll_fn(turn).await?
         };
         // A blocked command that a shutdown has ended gets no reply, so its client sends it again elsewhere.
-        let Some(reply) = reply else { return Err(End::Lost) };
-        if command.word(0).ends_with("UNSUBSCRIBE") {
-            poll_fn(|cx| Poll::Ready(mailbox.poll_deliver(cx, &mut wire.out, protocol, usize::MAX))).await?;
+        caller.session.answer(reply.transpose().ok_or(End::HangUp)?);
+        if caller.transaction.is_none() {
+            wire.end_overdraft();
         }
-        caller.answer(reply);
         Ok(())
     }
 }
@@ -298,8 +347,8 @@ fn read_ahead(wire: &mut Wire, cx: &mut Context<'_>, is_admitted: bool) -> Resul
             wire.input.len() < STRANGER_LIMITS.bytes
         }
     };
-    while has_room(wire) && wire.poll_read(cx, 0)? {
-        wire.charge(0);
+    while has_room(wire) && wire.poll_read(cx, 0, true)? {
+        wire.charge();
     }
     Ok(())
 }

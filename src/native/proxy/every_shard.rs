@@ -2,9 +2,8 @@
 
 use super::caller::{Access, Caller};
 use super::frames::{bulk, integer};
-use super::refusals::{self, unsupported, wrong_arguments};
-use crate::native::commands::blocking;
-use crate::native::engine::{Home, Request, Role, Target, View};
+use super::refusals::{self, invalid, unsupported, wrong_arguments};
+use crate::native::engine::{Home, Request, Role, Session, Target, View, Wait};
 use crate::native::guard::record::{FENCE_KEY, RECORD_KEY};
 use crate::native::net::{Overflow, concurrently, parse};
 use crate::native::resp::write::{self, Commands};
@@ -13,7 +12,7 @@ use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// The settings that libraries ask for at start-up. Others may hold a password, or differ from shard to shard.
 const SHOWN_SETTINGS: [&str; 6] =
@@ -32,23 +31,12 @@ impl Caller {
             ("SCAN" | "KEYS" | "DBSIZE" | "RANDOMKEY" | "WAIT" | "WAITAOF", ..) => {
                 return Err(wrong_arguments(command));
             }
-            ("SCRIPT", "EXISTS", 3..) => {
-                let mut reply = Vec::new();
-                write::array(&mut reply, command.len() - 2);
-                command
-                    .arguments()
-                    .skip(2)
-                    .for_each(|sha| reply.extend(integer(u8::from(self.engine.scripts().has(sha)))));
-                reply.into()
-            }
+            ("SCRIPT", "EXISTS", 3..) => self.scripts_exist(view, command).await?.into(),
             ("SCRIPT", "LOAD", _) if self.access == Access::Reads => return Err(refusals::read_only()),
             ("SCRIPT", "FLUSH", _) if self.access != Access::Full => return Err(refusals::read_only()),
             // Each other server gets the script just before it first needs it.
             ("SCRIPT", "LOAD", 3) => {
-                let reply = self
-                    .run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, Instant::now()))
-                    .await?
-                    .remove(0);
+                let reply = self.anywhere(command).await?;
                 if reply[0] != b'-' {
                     self.engine.note_script(command);
                 }
@@ -70,10 +58,7 @@ impl Caller {
     }
 
     async fn anywhere(&mut self, command: Command<'_>) -> Result<Bytes> {
-        Ok(self
-            .run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, Instant::now()))
-            .await?
-            .remove(0))
+        self.run_request(Request::new(&Target::Anywhere, Role::Write, command.bytes, Instant::now())).await
     }
 
     /// Gives the first error, or else the first reply. A shard that is about to join is included.
@@ -82,7 +67,7 @@ impl Caller {
             return Err(refusals::read_only());
         }
         let names = view.deployment.shards.iter().map(|member| member.name.as_str().into()).collect();
-        let replies = self.on_each(names, command.bytes, 1, self.protocol(), Duration::ZERO).await?;
+        let replies = self.on_each(names, command.bytes, 1, self.protocol()).await?;
         Ok(replies.iter().find(|reply| reply[0] == b'-').unwrap_or(&replies[0]).clone())
     }
 
@@ -93,7 +78,6 @@ impl Caller {
         bytes: &[u8],
         count: usize,
         protocol: Protocol,
-        blocks_for: Duration,
     ) -> Result<Vec<Bytes>> {
         let (engine, mut runs) = (&self.engine, Vec::new());
         for shard in shards {
@@ -101,10 +85,7 @@ impl Caller {
                 let target = Target::Server(shard);
                 let request =
                     Request { count, unwanted: count - 1, ..Request::new(&target, Role::Write, bytes, Instant::now()) };
-                match blocks_for.is_zero() && bytes.len() <= crate::native::engine::SHARED_REQUEST_BYTES {
-                    true => engine.run_request(request, protocol).await,
-                    false => engine.run_alone(request, protocol, blocks_for, &Overflow::Keep).await,
-                }
+                Session::new(engine.clone(), protocol, Overflow::Keep).run(request).await
             });
         }
         concurrently(runs).await.into_iter().map(|replies| Ok(replies?.remove(0))).collect()
@@ -116,7 +97,7 @@ impl Caller {
 
     async fn scan(&self, command: Command<'_>) -> Result<Vec<u8>> {
         const MOST_AT_ONCE: &[u8] = b"100000";
-        let cursor = command.number(1).ok_or_else(|| Error::Refused("invalid cursor".to_owned()))?;
+        let cursor = command.number(1).ok_or_else(|| invalid("invalid cursor"))?;
         let is_too_many =
             |at: usize| at % 2 == 1 && command.has(at - 1, "COUNT") && command.number::<u64>(at) > Some(100_000);
         let options = Vec::from_iter(
@@ -133,8 +114,7 @@ impl Caller {
         const STARTS: usize = 20;
         /// About what the set and the reply take for a key, beside its bytes.
         const KEY_OVERHEAD: usize = 64;
-        let Overflow::Refuse(allowance) = &self.overflow else { unreachable!("every caller has an allowance") };
-        let (mut keys, mut cursor, mut starts, mut charge) = (HashSet::new(), 0, 1, allowance.charge());
+        let (mut keys, mut cursor, mut starts, mut charge) = (HashSet::new(), 0, 1, self.allowance.charge());
         loop {
             match self.engine.scan(cursor, &[PAGE[0], PAGE[1], b"MATCH", pattern], self.pair()).await {
                 Err(Error::Refused(_)) if starts < STARTS => (cursor, starts) = (0, starts + 1),
@@ -176,7 +156,7 @@ impl Caller {
             let mut counts = Commands::default();
             counts.add_packed(write::MULTI).add(&[b"DBSIZE"]);
             counts.add(&[b"EXISTS", RECORD_KEY.as_bytes()]).add(&[b"EXISTS", FENCE_KEY]).add_packed(write::EXEC);
-            let replies = self.on_each(shards, &counts.bytes, counts.count, Protocol::Resp2, Duration::ZERO).await?;
+            let replies = self.on_each(shards, &counts.bytes, counts.count, Protocol::Resp2).await?;
             let counts = replies.iter().map(|reply| parse::<(u64, u64, bool)>(reply)).collect::<Result<Vec<_>>>()?;
             // A migration is on the servers before it is in the view, and after.
             if !counts.iter().any(|(.., is_migrating)| *is_migrating) {
@@ -208,24 +188,44 @@ impl Caller {
                 return Ok(bulk(&key).into());
             }
         }
-        Ok(Bytes::from_static(self.null()))
+        // Each try may have met one of our own keys, or a copy.
+        let mut cursor = 0;
+        loop {
+            let page = self.engine.scan(cursor, &PAGE, self.pair()).await?;
+            match (fastrand::choice(&page.keys), page.cursor) {
+                (Some(key), _) => return Ok(bulk(key).into()),
+                (None, 0) => return Ok(Bytes::from_static(write::null(self.protocol()))),
+                (None, next) => cursor = next,
+            }
+        }
     }
 
-    /// The writes went over shared connections. A message that nobody hears ties a dedicated one to all of them.
-    async fn wait(&self, command: Command<'_>) -> Result<Bytes> {
-        let view = self.engine.first_view().await?;
-        let mut shards = self.session.used_shards();
-        shards.retain(|name| view.deployment.position(name).is_some());
-        let mut commands = Commands::of(&[b"PUBLISH", RECORD_KEY.as_bytes(), b""]);
-        commands.add_packed(command.bytes);
-        let blocks_for = blocking::timeout(command).unwrap_or(Duration::from_secs(1));
-        let shards = if shards.is_empty() { view.owners() } else { shards };
-        let replies = self.on_each(shards, &commands.bytes, commands.count, self.protocol(), blocks_for).await?;
-        let counts_in = |reply: &Bytes| {
-            if command.has(0, "WAIT") { parse(reply).map(|count| vec![count]) } else { parse::<Vec<u64>>(reply) }
+    async fn wait(&mut self, command: Command<'_>) -> Result<Bytes> {
+        let home = self.home.target();
+        if self.access == Access::Replicas {
+            return Err(invalid(&format!("{} cannot be used with replica instances", command.word(0))));
+        }
+        let Some(wait) = Wait::parse(command) else {
+            let request = Request::new(&home, Role::Write, command.bytes, Instant::now());
+            return self.session.run_without_blocking(request).await;
         };
-        let counts = replies.iter().map(counts_in).collect::<Result<Vec<_>>>()?;
-        let least = |at: usize| integer(counts.iter().filter_map(|counts| counts.get(at)).min().copied().unwrap_or(0));
-        Ok(if command.has(0, "WAIT") { least(0) } else { [b"*2\r\n".to_vec(), least(0), least(1)].concat() }.into())
+        let counts = Vec::from_iter(wait.run(&mut self.session, &home).await?.into_iter().map(integer)).concat();
+        Ok(if command.has(0, "WAIT") { counts } else { [b"*2\r\n".to_vec(), counts].concat() }.into())
+    }
+
+    /// A script exists if `EVALSHA` would find it on any shard: the proxy can load it, or each server has it.
+    async fn scripts_exist(&self, view: &View, command: Command<'_>) -> Result<Vec<u8>> {
+        let mut exist = Vec::from_iter(command.arguments().skip(2).map(|sha| self.engine.scripts().has(sha)));
+        if exist.contains(&false) {
+            let replies = self.on_each(view.owners(), command.bytes, 1, Protocol::Resp2).await?;
+            let answers = replies.iter().map(|reply| parse(reply)).collect::<Result<Vec<Vec<bool>>>>()?;
+            for (at, exists) in exist.iter_mut().enumerate() {
+                *exists |= answers.iter().all(|answer| answer.get(at) == Some(&true));
+            }
+        }
+        let mut reply = Vec::new();
+        write::array(&mut reply, exist.len());
+        exist.into_iter().for_each(|exists| reply.extend(integer(u8::from(exists))));
+        Ok(reply)
     }
 }

@@ -17,7 +17,6 @@ use serde_json::json;
 use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -45,7 +44,7 @@ pub(super) async fn serve(socket: Box<dyn Socket>, engine: Arc<Engine>, shared: 
     builder.half_close(true);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     while tokio::time::timeout(Duration::from_secs(1), &mut connection).await.is_err() {
-        if shared.is_draining.load(Relaxed) {
+        if shared.shutdown.is_cancelled() {
             connection.as_mut().graceful_shutdown();
         }
     }
@@ -109,7 +108,7 @@ fn page(path: &str, engine: &Arc<Engine>, shared: &Shared) -> Response {
         // One shard that is down is no reason to take the proxy out of a load balancer.
         _ => {
             let up = view.health().filter(|(_, is_up)| *is_up).count();
-            let is_well = up > 0 && !shared.is_draining.load(Relaxed);
+            let is_well = up > 0 && !shared.shutdown.is_cancelled();
             let health = json!({ "ok": is_well, "epoch": view.deployment.epoch, "shards": view.deployment.shards.len(), "shards_up": up });
             json_reply(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, health.to_string())
         }

@@ -5,13 +5,14 @@ use super::worker::{Arrival, Worker};
 use crate::native::guard::deployment::Deployment;
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
+use parking_lot::Mutex;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 
 const BACKLOG: u32 = 4096;
@@ -121,7 +122,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     #[cfg(unix)]
     socket.set_reuseaddr(true).and_then(|()| socket.set_reuseport(address.port() != 0))?;
     socket.bind(address)?;
-    socket.listen(BACKLOG)
+    socket.listen(BACKLOG)?.into_std()
 }
 
 /// The deployment of a proxy that is already on this port. The system would deal callers out between the two in silence.
@@ -137,44 +138,90 @@ async fn other_deployment(port: &Port, shared: &Shared) -> Option<String> {
     tokio::time::timeout(Duration::from_secs(1), can_ask.then_some(ask)?).await.ok()?
 }
 
+/// A listening socket. Any thread may take the connections that wait at it.
+pub(super) struct Listener {
+    /// Held until a connection is with its thread, so that none is on its way unseen.
+    socket: Mutex<TcpListener>,
+    kind: PortKind,
+    write_port: Option<SocketAddr>,
+    shared: Arc<Shared>,
+    workers: Arc<[Worker]>,
+}
+
+impl Listener {
+    pub fn new(
+        listener: TcpListener,
+        port: &Port,
+        ports: &[Port],
+        shared: Arc<Shared>,
+        workers: Arc<[Worker]>,
+    ) -> Arc<Self> {
+        let for_writes = match port.kind {
+            PortKind::Pair { pair, .. } => PortKind::Pair { pair, only_reads: false },
+            _ => PortKind::Redis { only_reads: false },
+        };
+        let write_port = ports.iter().find(|port| port.kind == for_writes).map(|port| port.address);
+        Arc::new(Self { socket: Mutex::new(listener), kind: port.kind, write_port, shared, workers })
+    }
+
+    pub fn speaks_redis(&self) -> bool {
+        self.kind != PortKind::Http
+    }
+
+    /// Admits those who wait now, whether or not the acceptor has heard of them.
+    pub fn admit_waiting(&self) {
+        let listener = self.socket.lock();
+        std::iter::from_fn(|| listener.accept().ok()).for_each(|(stream, _)| self.admit(stream));
+    }
+
+    fn admit(&self, mut stream: std::net::TcpStream) {
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let Some(seat) = Seat::take(&self.shared) else {
+            _ = stream.write(match self.kind {
+                PortKind::Http => b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n",
+                _ => b"-ERR max number of clients reached\r\n",
+            });
+            return;
+        };
+        let reachable = |port: SocketAddr| match stream.local_addr() {
+            Ok(here) if port.ip().is_unspecified() => (here.ip(), port.port()).into(),
+            _ => port,
+        };
+        let arrival = Arrival { write_port: self.write_port.map(reachable), stream, kind: self.kind, seat };
+        self.workers[TURN.fetch_add(1, Relaxed) % self.workers.len()].take(arrival);
+    }
+}
+
 pub(super) struct Acceptor {
     stop: oneshot::Sender<()>,
     task: tokio::task::JoinHandle<()>,
 }
 
 impl Acceptor {
-    pub fn start(listener: TcpListener, kind: PortKind, shared: Arc<Shared>, workers: Arc<[Worker]>) -> Self {
-        static TURN: AtomicUsize = AtomicUsize::new(0);
-        let admit = move |mut stream: std::net::TcpStream| match Seat::take(&shared) {
-            Some(seat) => workers[TURN.fetch_add(1, Relaxed) % workers.len()].take(Arrival { stream, kind, seat }),
-            None if kind == PortKind::Http => {
-                _ = stream.write(b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n")
-            }
-            None => _ = stream.write(b"-ERR max number of clients reached\r\n"),
-        };
+    pub fn start(listener: Arc<Listener>) -> Result<Self> {
+        let watched = listener.socket.lock().try_clone().and_then(tokio::net::TcpListener::from_std);
+        let watched = watched.map_err(|error| Error::Config(format!("cannot listen: {error}")))?;
         let (stop, mut stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             loop {
-                let accepted = tokio::select! {
-                    accepted = listener.accept() => accepted.and_then(|(stream, _)| stream.into_std()),
+                let admit_next = std::future::poll_fn(|cx| {
+                    let _turn = listener.socket.lock();
+                    watched.poll_accept(cx).map(|accepted| accepted?.0.into_std().map(|stream| listener.admit(stream)))
+                });
+                let admitted = tokio::select! {
+                    admitted = admit_next => admitted,
                     _ = &mut stopped => break,
                 };
-                match accepted {
-                    Ok(stream) => admit(stream),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
+                if let Err(error) = admitted {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
                 }
             }
             // Closing the port would reset the connections that are waiting in its queue.
-            if let Ok(listener) = listener.into_std() {
-                let waiting = Vec::from_iter(std::iter::from_fn(|| listener.accept().ok()));
-                drop(listener);
-                waiting.into_iter().for_each(|(stream, _)| admit(stream));
-            }
+            drop(watched);
+            listener.admit_waiting();
         });
-        Self { stop, task }
+        Ok(Self { stop, task })
     }
 
     pub async fn stop(self) {

@@ -5,24 +5,25 @@ use crate::native::commands::Keys;
 use crate::native::engine::Call;
 use crate::native::resp::write;
 use crate::native::resp::{Item, Reader};
+use crate::native::{Error, Result};
 use bytes::Bytes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Values,
+    /// Like `Values`, with a path after the keys.
+    Documents,
     Pairs,
     Count,
 }
 
 /// How to make one reply of those to a command's parts.
 pub(super) struct Merge {
-    /// How many replies of the session come before those.
-    pub starts_at: u64,
     pub kind: Kind,
     /// For each key, the part that has it.
     pub part_of_key: Vec<u16>,
     pub parts: usize,
-    pub replies: Vec<Bytes>,
+    pub replies: Vec<Result<Bytes>>,
 }
 
 impl Kind {
@@ -40,8 +41,16 @@ impl Kind {
                     ["DEL", "UNLINK", "EXISTS", "TOUCH"].iter().any(|name| command.has(0, name)).then_some(Self::Count)
                 }
             },
+            Keys::Range { last: -2, .. } if command.has(0, "JSON.MGET") => {
+                (command.len() > 3).then_some(Self::Documents)
+            }
             _ => None,
         }
+    }
+
+    /// How many arguments follow the keys, and go with every part.
+    pub fn trailing(self) -> usize {
+        usize::from(self == Self::Documents)
     }
 
     pub fn step(self) -> usize {
@@ -50,21 +59,20 @@ impl Kind {
 }
 
 impl Merge {
-    pub fn finish(self) -> Bytes {
-        if let Some(error) = self.replies.iter().find(|reply| reply[0] == b'-') {
-            // That code says that nothing ran.
-            let has_run_in_part = error.starts_with(b"-UNAVAILABLE ")
-                && self.kind != Kind::Values
-                && self.replies.iter().any(|reply| reply[0] != b'-');
-            let cause = || String::from_utf8_lossy(&error[b"-UNAVAILABLE ".len()..]).trim_end().to_owned();
-            return if has_run_in_part {
-                write::error(&format!("OUTCOMEUNKNOWN it ran on some shards only: {}", cause())).into()
-            } else {
-                error.clone()
-            };
+    pub fn finish(&mut self) -> Result<Bytes> {
+        let has_written = matches!(self.kind, Kind::Pairs | Kind::Count)
+            && self.replies.iter().any(|reply| !matches!(reply, Err(Error::Unavailable(_))));
+        let replies = self.replies.drain(..).collect::<Result<Vec<_>>>().map_err(|error| match error {
+            Error::Unavailable(cause) if has_written => {
+                Error::OutcomeUnknown(format!("it ran on some shards only: {cause}"))
+            }
+            other => other,
+        })?;
+        if let Some(error) = replies.iter().find(|reply| reply[0] == b'-') {
+            return Ok(error.clone());
         }
-        let mut readers = Vec::from_iter(self.replies.iter().map(|reply| Reader(reply)));
-        match self.kind {
+        let mut readers = Vec::from_iter(replies.iter().map(|reply| Reader(reply)));
+        Ok(match self.kind {
             Kind::Pairs => Bytes::from_static(write::OK),
             Kind::Count => integer(
                 readers
@@ -73,13 +81,13 @@ impl Merge {
                     .sum::<i64>(),
             )
             .into(),
-            Kind::Values => {
-                let mut reply = Vec::with_capacity(self.replies.iter().map(Bytes::len).sum::<usize>() + 16);
+            Kind::Values | Kind::Documents => {
+                let mut reply = Vec::with_capacity(replies.iter().map(Bytes::len).sum::<usize>() + 16);
                 readers.iter_mut().for_each(|reader| _ = reader.count());
                 write::array(&mut reply, self.part_of_key.len());
                 self.part_of_key.iter().for_each(|&part| reply.extend_from_slice(readers[usize::from(part)].frame()));
                 reply.into()
             }
-        }
+        })
     }
 }

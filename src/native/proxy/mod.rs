@@ -1,17 +1,23 @@
 //! `shardwise proxy`: the engine behind the Redis protocol and HTTP, for callers in any language. See docs/proxy.md.
 //!
-//! It keeps no state of its own. Each thread has an engine and its share of the callers, so threads never wait for each
-//! other.
+//! It keeps no state of its own. Each thread has an engine and its share of the callers, so threads wait for each
+//! other only to keep messages behind subscriptions.
 
+mod barrier;
 mod caller;
 mod connection;
 mod every_shard;
+mod failures;
+mod fanout;
+mod footprint;
 mod frames;
+mod glob;
 mod hot;
 mod http;
+mod identity;
 mod listen;
 mod local;
-mod mail;
+mod mailbox;
 mod merge;
 mod pubsub;
 mod queued;
@@ -20,6 +26,7 @@ mod rest;
 mod sampling;
 mod shared;
 mod split;
+mod subscriptions;
 mod transaction;
 mod wire;
 mod worker;
@@ -60,14 +67,14 @@ impl Proxy {
         let deployment = view?.deployment.clone();
         _ = shared.deployment.set(deployment.deployment.clone());
 
-        let (ports, listeners): (Vec<_>, Vec<_>) = listen::bind_all(&shared, &deployment).await?.into_iter().unzip();
+        let (ports, sockets): (Vec<_>, Vec<_>) = listen::bind_all(&shared, &deployment).await?.into_iter().unzip();
         let threads = shared.options.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let workers: Arc<[Worker]> =
             (0..threads).map(|index| Worker::start(&shared, listing.clone(), index == 0)).collect::<Result<_>>()?;
-        let accept = |(port, listener): (&Port, _)| {
-            listen::Acceptor::start(listener, port.kind, shared.clone(), workers.clone())
-        };
-        let acceptors = ports.iter().zip(listeners).map(accept).collect();
+        let listen = |(port, socket)| listen::Listener::new(socket, port, &ports, shared.clone(), workers.clone());
+        let listeners = Vec::from_iter(ports.iter().zip(sockets).map(listen));
+        shared.barrier.cover(&Vec::from_iter(listeners.iter().filter(|it| it.speaks_redis()).cloned()), &workers);
+        let acceptors = listeners.into_iter().map(listen::Acceptor::start).collect::<Result<_>>()?;
         Ok(Self { _upkeep: Task::spawn(shared.clone().keep_up()), shared, ports, acceptors, _workers: workers })
     }
 
@@ -81,7 +88,7 @@ impl Proxy {
         for acceptor in self.acceptors.drain(..) {
             acceptor.stop().await;
         }
-        self.shared.is_draining.store(true, Relaxed);
+        self.shared.shutdown.cancel();
         let started = Instant::now();
         while self.shared.callers.load(Relaxed) > 0 && started.elapsed() < DRAIN_WAIT {
             tokio::time::sleep(Duration::from_millis(10)).await;

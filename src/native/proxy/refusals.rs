@@ -2,40 +2,28 @@
 
 use crate::native::commands::{Class, Keys};
 use crate::native::engine::{Call, Home};
-use crate::native::resp::{Command, write};
+use crate::native::resp::Command;
 use crate::native::{Error, Result};
-use bytes::Bytes;
 
-/// Client libraries take `ERR` for an ordinary error, and some take an unknown code for a broken connection.
-pub(super) fn frame(error: &Error) -> Bytes {
-    match error {
-        Error::Refused(cause) => write::error(&format!("ERR {cause}")).into(),
-        other => other.to_frame(),
-    }
+/// What Redis itself would refuse, with its code. The proxy's own refusals have others, since some libraries turn `ERR`
+/// into a return value that programs do not look at.
+pub(super) fn invalid(text: &str) -> Error {
+    Error::coded("ERR", text)
 }
 
-/// An error with one of Redis's own codes.
-pub(super) fn coded(code: &str, text: &str) -> Error {
-    Error::Redis(redis::make_extension_error(code.to_owned(), Some(text.to_owned())))
+pub(super) fn needs_connection(name: &str) -> Error {
+    Error::Refused(format!("{name} needs a connection that lasts; use the proxy's Redis port"))
 }
 
 pub(super) fn read_only() -> Error {
-    coded(
+    Error::coded(
         "READONLY",
         "You can't write against a read only replica; send writes to the proxy's main port, or with its full token",
     )
 }
 
-pub(super) fn several_ids() -> Error {
-    Error::Refused(
-        "the keys are of more than one id, which growth could put on different shards; use keys of one id, or send a command \
-         for each"
-            .to_owned(),
-    )
-}
-
 pub(super) fn wrong_arguments(command: Command<'_>) -> Error {
-    Error::Refused(format!("wrong number of arguments for '{}' command", command.word(0).to_lowercase()))
+    invalid(&format!("wrong number of arguments for '{}' command", command.word(0).to_lowercase()))
 }
 
 /// Refuses the forms of a command that reach keys which it does not name, or another database.
@@ -58,7 +46,7 @@ pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
             "a deployment has one database; use another key name"
         } else if *home != Home::Unsaid {
             return Ok(());
-        } else if call.spec.keys == Keys::Unknown && call.key_positions().is_empty() {
+        } else if matches!(call.spec.keys, Keys::Unknown | Keys::Undeclared) && call.key_positions().is_empty() {
             "the servers find no key in this command, so it has no shard to run on; send SHARDWISE ID <id> first"
         } else if is_script && command.argument(2) == b"0" {
             "a script with no keys has no shard to run on; declare a key, or send SHARDWISE ID <id> first"
@@ -76,7 +64,7 @@ pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
 pub(super) fn unsupported(command: Command<'_>) -> Error {
     let name = command.word(0);
     let (what, alternative) = match name.as_str() {
-        "CLUSTER" | "ASKING" => return Error::Refused("This instance has cluster support disabled".to_owned()),
+        "CLUSTER" | "ASKING" => return invalid("This instance has cluster support disabled"),
         "FLUSHDB" | "FLUSHALL" => (name, "delete keys with SCAN and UNLINK, or flush each server directly"),
         "SWAPDB" | "MIGRATE" => (name, "edit the topology and run `shardwise migrate`"),
         "CLIENT" | "CONFIG" | "SCRIPT" | "FUNCTION" | "MEMORY" | "ACL" => {
@@ -84,7 +72,9 @@ pub(super) fn unsupported(command: Command<'_>) -> Error {
         }
         _ => (name, DIRECTLY),
     };
-    Error::Refused(format!("the shardwise proxy does not run {what}; {alternative}"))
+    let cause = format!("the shardwise proxy does not run {what}; {alternative}");
+    // Libraries try these out as they connect, and go on if they get the error of a server that lacks them.
+    if command.has(0, "CLIENT") || command.has(0, "CONFIG") { invalid(&cause) } else { Error::Refused(cause) }
 }
 
 const DIRECTLY: &str = "send it to a server directly, which `shardwise doctor` lists";

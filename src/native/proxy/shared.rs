@@ -1,7 +1,9 @@
 //! The proxy's options, and what its threads have in common.
 
+use super::barrier::Barrier;
+use super::fanout::Fanout;
 use super::hot::HotIds;
-use crate::native::engine::{self, Scripts};
+use crate::native::engine::{self, Engine, Scripts, Waiters};
 use crate::native::net::{Allowance, dial};
 use crate::native::{Error, Result};
 use crate::topology::Sensitive;
@@ -9,11 +11,13 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 const LATENCY_BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.0];
 
@@ -74,13 +78,18 @@ pub(super) struct Shared {
     pub tls: Option<TlsAcceptor>,
     pub memory: Arc<Allowance>,
     pub callers: AtomicUsize,
-    pub is_draining: AtomicBool,
+    /// While memory is full, the one caller that holds this may read a request to its end.
+    pub overdraft: Arc<Semaphore>,
+    pub barrier: Barrier,
+    pub shutdown: CancellationToken,
     pub started: Instant,
     /// The id of the deployment that it serves.
     pub deployment: OnceLock<String>,
     pub hot: HotIds,
     pub metrics: Option<&'static PrometheusHandle>,
     scripts: Arc<Scripts>,
+    waiters: Arc<Waiters>,
+    fanout: OnceLock<Arc<Fanout>>,
 }
 
 impl Shared {
@@ -98,18 +107,32 @@ impl Shared {
             tls: tls.transpose().map_err(Error::Config)?,
             memory: Allowance::new(options.max_bytes, None),
             callers: AtomicUsize::new(0),
-            is_draining: AtomicBool::new(false),
+            overdraft: Arc::new(Semaphore::new(1)),
+            barrier: Barrier::default(),
+            shutdown: CancellationToken::new(),
             started: Instant::now(),
             deployment: OnceLock::new(),
             hot: HotIds::default(),
             metrics: options.http.and_then(|_| recorder()),
             scripts: Arc::default(),
+            waiters: Arc::default(),
+            fanout: OnceLock::new(),
             options,
         })
     }
 
     pub fn engine_options(&self) -> engine::Options {
-        engine::Options { resolver: None, serves_connections: true, is_quiet: false, scripts: self.scripts.clone() }
+        let (scripts, waiters) = (self.scripts.clone(), self.waiters.clone());
+        engine::Options { resolver: None, serves_connections: true, is_quiet: false, scripts, waiters }
+    }
+
+    /// The first engine to ask listens for all.
+    pub fn start_fanout(&self, engine: &Arc<Engine>) {
+        self.fanout.get_or_init(|| Arc::new(Fanout::new(engine)));
+    }
+
+    pub fn fanout(&self) -> &Arc<Fanout> {
+        self.fanout.get().expect("it starts before any port opens")
     }
 
     pub fn caller_allowance(&self) -> Arc<Allowance> {

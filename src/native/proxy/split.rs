@@ -1,6 +1,6 @@
-//! `MGET`, `MSET`, `DEL`, `UNLINK`, `EXISTS` and `TOUCH`, whose keys may be on many shards.
+//! `MGET`, `JSON.MGET`, `MSET`, `DEL`, `UNLINK`, `EXISTS` and `TOUCH`, whose keys may be on many shards.
 
-use super::caller::Caller;
+use super::caller::{Caller, Deferred};
 use super::merge::{Kind, Merge};
 use crate::native::Result;
 use crate::native::engine::{Call, Request, Role, Stall, Target, View};
@@ -9,7 +9,6 @@ use crate::native::resp::Command;
 use crate::native::resp::write;
 use bytes::Bytes;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 /// The keys of a command that are on one shard.
@@ -22,9 +21,10 @@ struct Part {
 impl Part {
     fn write(&self, command: Command<'_>, kind: Kind) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(command.bytes.len() / 2);
-        write::array(&mut bytes, 1 + self.positions.len() * kind.step());
+        write::array(&mut bytes, 1 + self.positions.len() * kind.step() + kind.trailing());
         write::bulk(&mut bytes, command.argument(0));
-        for position in self.positions.iter().flat_map(|&key| key..key + kind.step()) {
+        let keys = self.positions.iter().flat_map(|&key| key..key + kind.step());
+        for position in keys.chain(command.len() - kind.trailing()..command.len()) {
             write::bulk(&mut bytes, command.argument(position));
         }
         bytes
@@ -39,7 +39,7 @@ impl Caller {
             return Ok(None);
         }
         let (mut parts, mut part_of_key) = (Vec::<Part>::new(), Vec::with_capacity(command.len()));
-        for position in (1..command.len()).step_by(kind.step()) {
+        for position in (1..command.len() - kind.trailing()).step_by(kind.step()) {
             let target = view.aim_key(&self.home, command.argument(position))?;
             let shard = view.locate(&target)?.shard;
             let part = parts.iter().position(|part| part.shard == shard).unwrap_or_else(|| {
@@ -51,9 +51,7 @@ impl Caller {
             parts[part].positions.push(position);
             part_of_key.push(part as u16);
         }
-        let starts_at = self.taken + self.session.pending() as u64;
-        let merge =
-            Merge { starts_at, kind, part_of_key, parts: parts.len(), replies: Vec::with_capacity(parts.len()) };
+        let merge = Merge { kind, part_of_key, parts: parts.len(), replies: Vec::with_capacity(parts.len()) };
         Ok(Some((parts, merge)))
     }
 
@@ -61,24 +59,22 @@ impl Caller {
     pub fn try_split(&mut self, view: &Arc<View>, call: &Call<'_>, started: Instant) -> Result<bool, Stall> {
         let Some((parts, merge)) = self.divide(view, call)? else { return Ok(false) };
         if let [_, _, ..] = parts[..] {
-            parts.iter().try_for_each(|part| view.require_ready(part.shard, self.protocol(), self.role()))?;
+            parts.iter().try_for_each(|part| self.session.require_ready(view, part.shard, self.role()))?;
         }
-        let is_whole = parts.len() == 1;
+        let (is_whole, position) = (parts.len() == 1, self.next_position());
         for mut part in parts {
             let bytes = (!is_whole).then(|| part.write(call.command, merge.kind));
             // Under this view one key stands for all of its part. But a read may be tried again under another.
             let target =
                 if self.role() == Role::Read { Target::Several(part.targets) } else { part.targets.swap_remove(0) };
-            match self
-                .session
-                .send(view, Request::new(&target, self.role(), bytes.as_deref().unwrap_or(call.command.bytes), started))
-            {
+            let request = self.request(&target, call, started);
+            match self.session.send(view, Request { bytes: bytes.as_deref().unwrap_or(request.bytes), ..request }) {
                 Err(stall) if is_whole => return Err(stall),
-                Err(stall) => self.answer(stall.into_error().to_frame()),
+                Err(stall) => self.session.answer(Err(stall.into_error())),
                 Ok(_) => {}
             }
         }
-        self.merges.extend((!is_whole).then_some(merge));
+        self.deferred.extend((!is_whole).then_some((position, Deferred::Merge(merge))));
         self.sample(view, call);
         Ok(true)
     }
@@ -91,18 +87,9 @@ impl Caller {
         };
         for part in parts {
             let (bytes, target) = (part.write(call.command, merge.kind), Target::Several(part.targets));
-            let reply = self.run_request(Request::new(&target, self.role(), &bytes, Instant::now())).await;
-            merge.replies.push(reply.map_or_else(|error| error.to_frame(), |mut replies| replies.remove(0)));
+            let request = Request { bytes: &bytes, ..self.request(&target, call, Instant::now()) };
+            merge.replies.push(self.run_request(request).await);
         }
-        Ok(Some(merge.finish()))
-    }
-
-    pub fn poll_merged(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        let merge = self.merges.front_mut().expect("one is due");
-        while merge.replies.len() < merge.parts {
-            merge.replies.extend(ready!(self.session.poll_reply(cx, None)));
-            self.taken += 1;
-        }
-        Poll::Ready(self.merges.pop_front().expect("one is due").finish())
+        merge.finish().map(Some)
     }
 }

@@ -1,10 +1,11 @@
 //! `MULTI` and `WATCH`. The proxy queues a transaction itself, and sends it whole when `EXEC` comes.
 
-use super::caller::{Access, Caller, Next};
+use super::caller::{Access, Caller, Next, effect_of};
+use super::footprint::Footprint;
 use super::queued::Transaction;
-use super::refusals::{self, coded, wrong_arguments};
+use super::refusals::{self, wrong_arguments};
 use crate::native::commands::{Class, Keys};
-use crate::native::engine::{Call, Request, SHARED_REQUEST_BYTES, Stall, Target, View};
+use crate::native::engine::{Call, Effect, Request, Role, SHARED_REQUEST_BYTES, Stall, Target, View, Watch};
 use crate::native::resp::write::{self, Commands};
 use crate::native::{Error, Result};
 use bytes::Bytes;
@@ -14,8 +15,8 @@ use std::time::Instant;
 impl Transaction {
     fn request(&self, caller: &Caller, started: Instant) -> Request<'_> {
         let (count, request) =
-            (self.commands.count, Request::new(&self.target, caller.role(), &self.commands.bytes, started));
-        Request { count, unwanted: count - 1, scripts: &self.scripts, ..request }
+            (self.commands.count, Request::new(&self.footprint.target, caller.role(), &self.commands.bytes, started));
+        Request { count, unwanted: count - 1, scripts: &self.scripts, effect: self.effect, ..request }
     }
 }
 
@@ -23,9 +24,15 @@ impl Caller {
     pub fn begin_transaction(&mut self) -> Next {
         let mut commands = Commands::default();
         commands.add_packed(write::MULTI);
-        let target = self.watched.clone();
-        self.transaction =
-            Some(Box::new(Transaction { commands, target, scripts: Vec::new(), is_spoiled: false, is_closed: false }));
+        self.transaction = Some(Box::new(Transaction {
+            commands,
+            footprint: self.watched.clone(),
+            effect: Effect::None,
+            publishes: false,
+            scripts: Vec::new(),
+            is_spoiled: false,
+            is_closed: false,
+        }));
         self.ok()
     }
 
@@ -54,19 +61,32 @@ impl Caller {
             }
             "EXEC" => return self.start_commit(view, started),
             _ if !call.is_described() => return Ok(Next::Slow),
-            _ => self.queue(view, call).map(|()| self.answer(&b"+QUEUED\r\n"[..]))?,
+            _ => {
+                self.require_shard(view, call)?;
+                self.queue(view, call).map(|()| self.answer(&b"+QUEUED\r\n"[..]))?;
+            }
         }
         Ok(Next::Nothing)
+    }
+
+    /// A transaction waits for its shard, or fails for want of it, at its first key.
+    fn require_shard(&self, view: &View, call: &Call<'_>) -> Result<(), Stall> {
+        let transaction = self.transaction.as_ref().expect("one is open");
+        let is_first = transaction.footprint.target == Target::Anywhere || transaction.commands.count == 1;
+        match (is_first && !transaction.is_spoiled).then(|| view.aim(&self.home, call)) {
+            Some(Ok(Target::Anywhere | Target::Several(_)) | Err(_)) | None => Ok(()),
+            Some(Ok(target)) => self.session.require_ready(view, view.locate(&target)?.shard, Role::Write),
+        }
     }
 
     pub fn queue(&mut self, view: &View, call: &Call<'_>) -> Result<()> {
         let (command, name) = (call.command, call.command.word(0));
         let is_harmless = ["PING", "ECHO", "TIME", "UNWATCH"].contains(&name.as_str());
-        let is_listed = crate::native::commands::Spec::of(command).keys != Keys::Unknown;
-        if is_listed
+        let publishes = name == "PUBLISH" || name == "SPUBLISH";
+        if call.is_listed()
             && (call.spec.keys == Keys::None || call.spec.class == Class::Connection)
             && !is_harmless
-            && !name.ends_with("PUBLISH")
+            && !publishes
         {
             return Err(Error::Refused(format!(
                 "a transaction runs on one shard, so it cannot hold {name}; send that by itself"
@@ -79,16 +99,20 @@ impl Caller {
         } else {
             self.aim(view, call)?
         };
-        let target = self.transaction.as_ref().expect("one is open").target.clone().and(target);
-        self.require_one_id(&target)?;
+        let effect = if publishes { Effect::Message } else { effect_of(call) };
+        let mut footprint = std::mem::take(&mut self.transaction.as_mut().expect("one is open").footprint);
+        let extended = self.extend(view, &mut footprint, target, call);
         self.sample(view, call);
         let transaction = self.transaction.as_mut().expect("one is open");
+        transaction.footprint = footprint;
+        extended?;
         if transaction.commands.bytes.len() + command.bytes.len() > self.shared.options.max_caller_bytes {
             return Err(Error::Refused("the transaction passes the proxy's limit on memory".to_owned()));
         } else if !transaction.is_spoiled {
             transaction.commands.add_packed(command.bytes);
             transaction.scripts.extend(self.engine.note_script(command));
-            transaction.target = target;
+            transaction.effect = transaction.effect.max(effect);
+            transaction.publishes |= publishes;
         }
         Ok(())
     }
@@ -97,50 +121,52 @@ impl Caller {
         let mut transaction = self.transaction.take().expect("one is open");
         if !std::mem::replace(&mut transaction.is_closed, true) {
             transaction.commands.add_packed(write::EXEC);
-            transaction.target = Some(transaction.target)
-                .filter(|target| *target != Target::Anywhere)
-                .unwrap_or_else(|| self.home.target());
+            if transaction.footprint.target == Target::Anywhere {
+                let keyless = if transaction.publishes { self.channel_target() } else { self.home.target() };
+                transaction.footprint.target = keyless;
+            }
         }
-        let outcome = if transaction.is_spoiled {
-            Err(coded("EXECABORT", "Transaction discarded because of previous errors.").into())
-        } else if self.watch.is_some() || transaction.commands.bytes.len() > SHARED_REQUEST_BYTES {
-            Ok(Next::Slow)
-        } else {
-            let request = transaction.request(self, started);
-            self.session.send(view, request).map(|_| Next::Nothing)
-        };
+        let outcome = self.send_transaction(view, &transaction, started);
         self.transaction = Some(transaction).filter(|_| !matches!(outcome, Ok(Next::Nothing)));
         outcome
     }
 
+    fn send_transaction(&mut self, view: &View, transaction: &Transaction, started: Instant) -> Result<Next, Stall> {
+        if transaction.is_spoiled {
+            Err(Error::coded("EXECABORT", "Transaction discarded because of previous errors.").into())
+        } else if transaction.publishes && !self.has_earlier_subscriptions(view, &transaction.footprint.target)? {
+            Ok(Next::Barrier)
+        } else if self.watch.is_some() || transaction.commands.bytes.len() > SHARED_REQUEST_BYTES {
+            Ok(Next::Slow)
+        } else {
+            self.session.send(view, transaction.request(self, started)).map(|_| Next::Nothing)
+        }
+    }
+
     pub async fn commit(&mut self) -> Result<Bytes> {
         let (transaction, watch) = (self.transaction.take().expect("one is open"), self.watch.take());
-        self.watched = Target::Anywhere;
+        self.watched = Footprint::default();
         let request = transaction.request(self, Instant::now());
-        let mut replies = match watch {
-            Some(watch) if watch.protocol() == self.protocol() => watch.commit(request, &self.overflow).await?,
-            Some(_) => vec![Bytes::from_static(write::null_array(self.protocol()))],
-            None => self.run_request(request).await?,
-        };
-        Ok(replies.remove(0))
+        match watch {
+            Some(watch) => Ok(watch.commit(&mut self.session, request).await?.remove(0)),
+            None => self.run_request(request).await,
+        }
     }
 
     pub async fn start_watch(&mut self, view: &View, call: &Call<'_>) -> Result<Bytes> {
         if call.command.len() == 1 {
             return Err(wrong_arguments(call.command));
         }
-        let target = self.aim(view, call)?;
-        let watched = self.watched.clone().and(target.clone());
-        self.require_one_id(&watched)?;
-        let (request, protocol) =
-            (Request::new(&target, self.role(), call.command.bytes, Instant::now()), self.protocol());
-        let reply = self.engine.watch(&mut self.watch, request, protocol).await?;
+        let (target, mut watched) = (self.aim(view, call)?, self.watched.clone());
+        self.extend(view, &mut watched, target.clone(), call)?;
+        let request = Request::new(&target, self.role(), call.command.bytes, Instant::now());
+        let reply = Watch::add(&mut self.watch, &mut self.session, request).await?;
         self.watched = watched;
         Ok(reply)
     }
 
     pub fn end_watch(&mut self) {
-        self.watched = Target::Anywhere;
+        self.watched = Footprint::default();
         self.watch.take().into_iter().for_each(|watch| watch.end());
     }
 }

@@ -3,10 +3,12 @@
 use crate::native::net::Allowance;
 use crate::native::net::dial::Socket;
 use crate::native::net::outbox::Outbox;
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
+use futures_util::future::{BoxFuture, FutureExt};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The buffer starts small, since most callers are idle, and doubles whenever a read fills it.
 const LEAST_READ_BYTES: usize = 1024;
@@ -15,8 +17,11 @@ const MOST_READ_BYTES: usize = 128 * 1024;
 pub(super) const PAST_MEMORY_LIMIT: &str = "ERR the requests and unread replies pass the proxy's limit on memory";
 
 /// Why a connection cannot go on.
+#[derive(Clone, Copy)]
 pub(super) enum End {
     Lost,
+    /// It closes after the replies so far, with no word, as it would if one Redis had gone.
+    HangUp,
     /// With the error that the caller is told.
     Refused(&'static str),
 }
@@ -32,6 +37,16 @@ pub(super) struct Wire {
     pub is_clogged: bool,
     pub allowance: Arc<Allowance>,
     charged: usize,
+    /// What is charged beside the buffers.
+    beside: usize,
+    overdraft: Overdraft,
+}
+
+/// When memory is full of requests that have come in part, callers take turns to finish theirs.
+enum Overdraft {
+    Unneeded,
+    Awaited(BoxFuture<'static, Option<OwnedSemaphorePermit>>),
+    Held { _permit: OwnedSemaphorePermit },
 }
 
 impl Wire {
@@ -46,6 +61,8 @@ impl Wire {
             is_clogged: false,
             allowance,
             charged: 0,
+            beside: 0,
+            overdraft: Overdraft::Unneeded,
         }
     }
 
@@ -58,23 +75,34 @@ impl Wire {
         Ok(())
     }
 
-    /// Reads once, and says whether there is news. The command in hand is known to be `expected` bytes long at least.
+    /// Reads once if memory allows, and says whether there is news. The command in hand is known to be `expected` bytes
+    /// long at least. A caller that `awaits_replies` will have more memory once it has had them.
     #[inline]
-    pub fn poll_read(&mut self, cx: &mut Context<'_>, expected: usize) -> Result<bool, End> {
-        if self.has_ended {
-            return Ok(false);
-        }
+    pub fn poll_read(&mut self, cx: &mut Context<'_>, expected: usize, awaits_replies: bool) -> Result<bool, End> {
+        let missing = expected.saturating_sub(self.input.len());
+        let most = match self.allowance.room_for_requests() {
+            _ if self.has_ended => return Ok(false),
+            // Some clients write a whole pipeline before they read, and would wait for the proxy for ever.
+            _ if self.is_clogged && !self.allowance.has_room(missing) => return Err(End::Refused(PAST_MEMORY_LIMIT)),
+            _ if self.is_clogged => usize::MAX,
+            0 if self.has_overdraft() => missing.max(LEAST_READ_BYTES),
+            0 => return Ok(false),
+            room => room,
+        };
         if self.input.capacity() - self.input.len() < self.read_bytes / 2 {
             // A length alone proves nothing, so memory is taken only as fast as bytes arrive.
-            let missing = expected.saturating_sub(self.input.len());
             let more = self.read_bytes + missing.min(self.input.len());
-            if !self.allowance.has_room(if missing > 0 { missing } else { more }) {
-                return Err(End::Refused(PAST_MEMORY_LIMIT));
+            if !self.allowance.has_own_room(if missing > 0 { missing } else { more }) {
+                return if awaits_replies && !self.is_clogged {
+                    Ok(false)
+                } else {
+                    Err(End::Refused(PAST_MEMORY_LIMIT))
+                };
             }
             self.input.reserve(more);
         }
         let room = self.input.capacity() - self.input.len();
-        match tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.input) {
+        match tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut (&mut self.input).limit(most)) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Ok(0)) => self.has_ended = true,
             Poll::Ready(Ok(length)) if length == room => self.read_bytes = (self.read_bytes * 2).min(MOST_READ_BYTES),
@@ -84,11 +112,43 @@ impl Wire {
         Ok(true)
     }
 
-    /// Charges the caller for its buffers, and for this much beside them.
+    /// For a caller that is in the middle of a request: waits for its turn if memory is full.
     #[inline]
-    pub fn charge(&mut self, beside: usize) {
+    pub fn poll_overdraft(&mut self, cx: &mut Context<'_>, turns: &Arc<Semaphore>) {
+        if self.allowance.room_for_requests() > 0 {
+            return self.end_overdraft();
+        } else if matches!(self.overdraft, Overdraft::Unneeded) {
+            self.overdraft = Overdraft::Awaited(turns.clone().acquire_owned().map(Result::ok).boxed());
+        }
+        if let Overdraft::Awaited(turn) = &mut self.overdraft
+            && let Poll::Ready(Some(_permit)) = turn.poll_unpin(cx)
+        {
+            self.overdraft = Overdraft::Held { _permit };
+        }
+    }
+
+    pub fn has_overdraft(&self) -> bool {
+        matches!(self.overdraft, Overdraft::Held { .. })
+    }
+
+    #[inline]
+    pub fn end_overdraft(&mut self) {
+        if !matches!(self.overdraft, Overdraft::Unneeded) {
+            self.overdraft = Overdraft::Unneeded;
+        }
+    }
+
+    /// Charges the caller for its buffers, and from now on for this much beside them.
+    #[inline]
+    pub fn charge_beside(&mut self, beside: usize) {
+        self.beside = beside;
+        self.charge();
+    }
+
+    #[inline]
+    pub fn charge(&mut self) {
         const STEP: usize = 16 * 1024;
-        let bytes = (self.input.len() + self.out.len() + beside) / STEP * STEP;
+        let bytes = (self.input.len() + self.out.len() + self.beside) / STEP * STEP;
         self.allowance.recharge(std::mem::replace(&mut self.charged, bytes), bytes);
     }
 

@@ -5,40 +5,57 @@ use super::{PortKind, connection, http};
 use crate::native::engine::{self, Engine, Task};
 use crate::native::net::dial::Socket;
 use crate::native::{Error, Listing, Result};
+use futures_util::FutureExt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Arrival {
     pub stream: std::net::TcpStream,
     pub kind: PortKind,
+    /// For a read port: where this caller could send writes.
+    pub write_port: Option<SocketAddr>,
     pub seat: Seat,
 }
 
+enum Errand {
+    Serve(Arrival),
+    CatchUp(oneshot::Sender<()>),
+}
+
 /// Its thread ends when this is dropped.
-pub(super) struct Worker(mpsc::UnboundedSender<Arrival>);
+pub(super) struct Worker(mpsc::UnboundedSender<Errand>);
 
 impl Worker {
     pub fn start(shared: &Arc<Shared>, listing: Listing, is_first: bool) -> Result<Self> {
         let unstarted = |error: std::io::Error| Error::Config(format!("cannot start a thread: {error}"));
         let options = engine::Options { is_quiet: !is_first, ..shared.engine_options() };
         let (engine, shared) = (Engine::new(listing, options)?, shared.clone());
-        let (sender, mut arrivals) = mpsc::unbounded_channel();
+        let (sender, mut errands) = mpsc::unbounded_channel();
         // Asking the system for news less often lets more callers' commands leave in one write.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .event_interval(256)
             .build()
             .map_err(unstarted)?;
+        {
+            let _runtime = runtime.enter();
+            shared.start_fanout(&engine);
+        }
         let work = async move {
             let watched = shared.options.watched_file.clone();
             let _watch = watched.map(|path| Task::spawn(engine.clone().follow_file(path, false, |_| ())));
             let _warmth = Task::spawn(keep_connected(engine.clone()));
-            while let Some(arrival) = arrivals.recv().await {
-                tokio::spawn(serve(arrival, engine.clone(), shared.clone()));
+            while let Some(errand) = errands.recv().await {
+                match errand {
+                    Errand::Serve(arrival) => tokio::spawn(serve(arrival, engine.clone(), shared.clone())),
+                    // A task that yields goes on after those whose sockets are ready, a new caller's among them.
+                    Errand::CatchUp(done) => tokio::spawn(tokio::task::yield_now().map(|()| _ = done.send(()))),
+                };
             }
             engine.close();
         };
@@ -50,7 +67,14 @@ impl Worker {
     }
 
     pub fn take(&self, arrival: Arrival) {
-        _ = self.0.send(arrival);
+        _ = self.0.send(Errand::Serve(arrival));
+    }
+
+    /// Ends when the thread has started the commands that have reached its sockets.
+    pub fn catch_up(&self) -> oneshot::Receiver<()> {
+        let (done, caught_up) = oneshot::channel();
+        _ = self.0.send(Errand::CatchUp(done));
+        caught_up
     }
 }
 
@@ -64,7 +88,7 @@ async fn keep_connected(engine: Arc<Engine>) {
     }
 }
 
-async fn serve(Arrival { stream, kind, seat: _seat }: Arrival, engine: Arc<Engine>, shared: Arc<Shared>) {
+async fn serve(Arrival { stream, kind, write_port, seat: _seat }: Arrival, engine: Arc<Engine>, shared: Arc<Shared>) {
     let open = async {
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true))?;
         let stream = TcpStream::from_std(stream)?;
@@ -75,7 +99,7 @@ async fn serve(Arrival { stream, kind, seat: _seat }: Arrival, engine: Arc<Engin
     };
     match (open.await, kind) {
         (Ok(socket), PortKind::Http) => Box::pin(http::serve(socket, engine, shared)).await,
-        (Ok(socket), _) => connection::serve(socket, kind, engine, shared).await,
+        (Ok(socket), _) => connection::serve(socket, kind, write_port, engine, shared).await,
         (Err(error), _) => tracing::debug!(%error, "a connection ended before it began"),
     }
 }

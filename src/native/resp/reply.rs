@@ -1,6 +1,7 @@
 //! What a whole reply holds, for the few that are read and not just passed on.
 
 use super::{Scanner, length_at};
+use crate::native::Error;
 use redis::Value;
 
 /// As deep as redis-rs reads.
@@ -48,6 +49,11 @@ impl<'a> Reader<'a> {
     /// The bytes of the next value, with all that it holds.
     pub fn frame(&mut self) -> &'a [u8] {
         self.0.split_off(..Scanner::frame_length(self.0)).unwrap_or_default()
+    }
+
+    /// The frame of one value in the map that comes next, which RESP2 sends as a list.
+    pub fn field(mut self, name: &[u8]) -> Option<&'a [u8]> {
+        (0..self.count() / 2).map(|_| (self.text(), self.frame())).find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
     fn value(&mut self, depth: usize) -> Value {
@@ -103,6 +109,9 @@ pub(crate) fn to_value(frame: &[u8]) -> Value {
 
 /// redis-rs alone can make its errors, and takes only UTF-8, but Redis echoes binary keys in some.
 fn error_value(text: &[u8]) -> Value {
-    let line = format!("-{}\r\n", String::from_utf8_lossy(text).replace(['\r', '\n'], " "));
+    let text = String::from_utf8_lossy(text).replace(['\r', '\n'], " ");
+    // A script chooses its error's code, and must not pass for a failure that is safe to retry.
+    let has_our_code = Error::from_code(text.split(' ').next().unwrap_or_default(), "").is_some();
+    let line = format!("-{}{text}\r\n", if has_our_code { "ERR " } else { "" });
     redis::parse_redis_value(line.as_bytes()).unwrap_or(Value::Nil)
 }

@@ -31,6 +31,7 @@ pub(crate) fn strings(out: &mut Vec<u8>, strings: &[&[u8]]) {
 }
 
 /// A line break in the text would end the frame, and let the rest pass for another.
+#[cfg(any(test, feature = "proxy"))]
 pub(crate) fn error(text: &str) -> Vec<u8> {
     format!("-{}\r\n", text.replace(['\r', '\n'], " ")).into_bytes()
 }
@@ -76,4 +77,9 @@ impl Commands {
 /// What a command gives that has waited in vain, and a transaction that was aborted.
 pub(crate) fn null_array(protocol: super::Protocol) -> &'static [u8] {
     if protocol == super::Protocol::Resp3 { b"_\r\n" } else { b"*-1\r\n" }
+}
+
+#[cfg(feature = "proxy")]
+pub(crate) fn null(protocol: super::Protocol) -> &'static [u8] {
+    if protocol == super::Protocol::Resp3 { b"_\r\n" } else { b"$-1\r\n" }
 }

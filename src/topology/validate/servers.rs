@@ -57,10 +57,12 @@ impl ShardBuilder {
             let variable = entry.password_env.clone().map(Password::Env);
             text.or(variable).or(entry.password_file.clone().map(Password::File))
         };
-        let timeout_ms = own.timeout_ms.or(defaults.timeout_ms).unwrap_or(DEFAULT_TIMEOUT_MS);
+        let stated_timeout_ms = own.timeout_ms.or(defaults.timeout_ms);
+        let timeout_ms = stated_timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS);
         Settings {
             database: own.database.or(defaults.database).unwrap_or(0),
             timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms.into())),
+            has_stated_timeout: stated_timeout_ms.is_some(),
             pool_size: own.pool_size.or(defaults.pool_size).unwrap_or(DEFAULT_POOL_SIZE),
             credentials: Credentials {
                 username: either(&own.username, &defaults.username),

@@ -61,12 +61,12 @@ pub(super) async fn respond(
             Batch::read(&head.uri, &body)?
         };
         reserve(&mut charge, batch.overhead())?;
-        let mut caller = Caller::new(engine.clone(), shared.clone(), home, access, allowance, None);
+        let mut caller = Caller::new(engine.clone(), shared.clone(), home, access, allowance);
         let frames = run(&mut caller, &batch.commands, &mut charge).await.ok_or_else(|| {
             let cause = "TOOBIG the commands ran, perhaps in part, but their replies pass the limit on memory";
             Refusal(StatusCode::BAD_REQUEST, format!("{cause}; ask for less at once"))
         })?;
-        let (status, content_type, bytes) = replies::write(batch.form, format, &frames);
+        let (status, content_type, bytes) = replies::write(batch.form, format, frames);
         Ok(reply(status, content_type, Bytes::from_owner(Unsent { bytes, _charge: charge })))
     };
     answer.await.unwrap_or_else(|Refusal(status, error)| failure(status, &error))
@@ -118,7 +118,11 @@ async fn read_body(body: &mut Incoming, charge: &mut Charge) -> Result<Vec<u8>, 
 }
 
 /// One reply for each command, or `None` as soon as there is no room for one.
-async fn run(caller: &mut Caller, commands: &[OwnedCommand], charge: &mut Charge) -> Option<Vec<Bytes>> {
+async fn run(
+    caller: &mut Caller,
+    commands: &[OwnedCommand],
+    charge: &mut Charge,
+) -> Option<Vec<crate::native::Result<Bytes>>> {
     let (engine, mut frames) = (caller.engine.clone(), Vec::with_capacity(commands.len()));
     while let Some(first) = commands.get(frames.len()).map(OwnedCommand::borrow) {
         let started = Instant::now();
@@ -137,17 +141,21 @@ async fn run(caller: &mut Caller, commands: &[OwnedCommand], charge: &mut Charge
         };
         match engine.when_ready(started, start).await {
             Ok(Next::Slow) => {
-                let reply = Box::pin(caller.run_slowly(first)).await?;
-                caller.answer(reply);
+                let reply = Box::pin(caller.run_slowly(first)).await.transpose()?;
+                caller.session.answer(reply);
             }
-            Ok(Next::Close(_)) => caller.fail(&refusals::unsupported(first)),
+            Ok(Next::Barrier) => {
+                caller.shared.barrier.pass().await;
+                caller.subscription_serial = Some(caller.shared.fanout().listener.serial());
+            }
+            Ok(Next::Close(_)) => caller.fail(refusals::unsupported(first)),
             Ok(_) => {}
-            Err(error) => caller.fail(&error),
+            Err(error) => caller.fail(error),
         }
         while caller.has_replies() {
             let frame = std::future::poll_fn(|cx| caller.poll_reply(cx, None)).await?;
             // The frame, and the JSON that is made of it.
-            charge.add(3 * frame.len()).then(|| frames.push(frame))?;
+            charge.add(3 * frame.as_ref().map_or(0, Bytes::len)).then(|| frames.push(frame))?;
         }
     }
     Some(frames)

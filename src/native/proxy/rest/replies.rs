@@ -28,22 +28,28 @@ impl Format {
     }
 }
 
-/// The status, the content type and the body, given a frame for each command.
-pub(super) fn write(form: Form, format: Format, frames: &[Bytes]) -> (StatusCode, &'static str, Vec<u8>) {
+/// The status, the content type and the body, given a reply for each command.
+pub(super) fn write(
+    form: Form,
+    format: Format,
+    replies: Vec<Result<Bytes, Error>>,
+) -> (StatusCode, &'static str, Vec<u8>) {
     // In a transaction the first error is the cause, and `EXEC` only says that there was one.
-    let failed = frames.iter().find(|frame| form != Form::Pipeline && frame[0] == b'-');
-    let status = failed.map_or(StatusCode::OK, |frame| match Error::from_frame(frame) {
-        Some(Error::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
-        Some(Error::OutcomeUnknown(_)) => StatusCode::INTERNAL_SERVER_ERROR,
+    let is_error = |reply: &Result<Bytes, Error>| !reply.as_ref().is_ok_and(|frame| frame[0] != b'-');
+    let failed = replies.iter().position(|reply| form != Form::Pipeline && is_error(reply));
+    let status = failed.map_or(StatusCode::OK, |at| match replies[at] {
+        Err(Error::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+        Err(Error::OutcomeUnknown(_)) => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::BAD_REQUEST,
     });
+    let frames = Vec::from_iter(replies.into_iter().map(|reply| reply.unwrap_or_else(|error| error.to_frame())));
     if format == Format::Resp2 && form != Form::Transaction {
         return (status, "application/octet-stream", frames.concat());
     }
     let bytes = Vec::with_capacity(frames.iter().map(|frame| frame.len() * 4 / 3 + 16).sum());
     let mut json = Json { bytes, is_base64: format == Format::Base64 };
     match (failed, form) {
-        (Some(error), _) => json.result(error),
+        (Some(at), _) => json.result(&frames[at]),
         (None, Form::One) => json.result(&frames[0]),
         (None, Form::Pipeline) => json.results(frames.iter().map(|frame| &frame[..])),
         (None, Form::Transaction) => {
