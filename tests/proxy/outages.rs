@@ -36,6 +36,20 @@ fn commands_of_every_kind_wait_out_a_restart() {
 }
 
 #[test]
+fn a_command_whose_caller_gives_up_during_an_outage_never_runs() {
+    let mut site = Site::with_defaults("", |_, _| ());
+    let (key, mut caller) = (site.key_on("a", "n"), site.caller());
+    caller.gets(&format!("SET {key} 0"), "OK");
+    crash(&mut site, 0);
+    site.caller().send(&format!("INCR {key}"));
+    site.caller().send(&format!("APPEND {key} {}", "0".repeat(2_000_000)));
+    sleep(Duration::from_millis(500));
+    site.shards[0].restart().unwrap();
+    sleep(Duration::from_millis(500));
+    caller.gets(&format!("INCR {key}"), "1");
+}
+
+#[test]
 fn a_failover_fails_no_command_that_was_not_in_flight() {
     for (fault, noticed) in [("KILL", 300), ("STOP", 1500)] {
         let (site, others) = Site::with_sentinels();

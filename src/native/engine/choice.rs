@@ -21,6 +21,7 @@ impl ShardNodes {
         node.start(|| Some(reconnect::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
         Err(match (state, self.failure()) {
             (NodeState::Down(error), _) | (_, Some(error)) => Stall::Fail(error),
+            (NodeState::Away(error), _) => Stall::Outage { cause: error.to_string(), timeout: self.timeout() },
             _ => Stall::Wait {
                 cause: format!("cannot connect to shard {}: timed out", self.name),
                 timeout: self.timeout(),
@@ -41,7 +42,7 @@ impl ShardNodes {
         let allows_stale = match self.primary(protocol) {
             Ok(_) => false,
             Err(_) if self.stale_reads => true,
-            Err(Stall::Fail(Error::Unavailable(_))) if deployment.migration.is_none() => false,
+            Err(Stall::Fail(Error::Unavailable(_)) | Stall::Outage { .. }) if deployment.migration.is_none() => false,
             Err(stall) => return Err(stall),
         };
         let nodes = replicas.nodes.read();

@@ -67,7 +67,7 @@ use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
@@ -176,13 +176,9 @@ impl Engine {
         match stall {
             Stall::Fail(error) => Err(error),
             Stall::Until(event) => event.await,
-            Stall::Wait { timeout: None, .. } => {
-                self.changed_since(version).await;
-                Ok(())
-            }
-            Stall::Wait { cause, timeout: Some(timeout) } => {
-                let changed = tokio::time::timeout_at((started + timeout).into(), self.changed_since(version));
-                changed.await.map_err(|_| Error::Unavailable(cause))
+            Stall::Wait { cause, timeout } | Stall::Outage { cause, timeout } => {
+                let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
+                tokio::time::timeout(left, self.changed_since(version)).await.map_err(|_| Error::Unavailable(cause))
             }
         }
     }

@@ -26,6 +26,8 @@ pub(super) enum NodeState {
     #[default]
     Opening,
     Open(Arc<Link>),
+    /// It cannot be reached, and its commands wait for it.
+    Away(Error),
     Down(Error),
     Retired,
 }

@@ -90,6 +90,9 @@ async fn connect<'a>(
         let may_return = matches!(error, Error::Unavailable(_));
         if !may_return || Instant::now() >= down_at {
             mark_down(error);
+        } else if matches!(node.state(), NodeState::Opening) {
+            node.set(NodeState::Away(error));
+            engine.announce_change();
         }
         keep_searching();
         failures += if may_return { 1 } else { QUICK_ATTEMPTS };

@@ -250,7 +250,7 @@ impl Caller {
         if self.access != Access::Full && !call.is_read() {
             return self.forward_as_read(view, call, started);
         } else if command.bytes.len() > SHARED_REQUEST_BYTES {
-            return Ok(Next::Slow);
+            return self.require_shard(view, call).map(|()| Next::Slow);
         } else if call.spec.keys != Keys::FIRST && self.try_split(view, call, started)? {
             return Ok(Next::Nothing);
         }
@@ -263,6 +263,14 @@ impl Caller {
     #[inline]
     pub fn request<'a>(&self, target: &'a Target, call: &Call<'a>, started: Instant) -> Request<'a> {
         Request { effect: effect_of(call), ..Request::new(target, self.role(), call.command.bytes, started) }
+    }
+
+    /// Stalls until the primary of a command's keys could take it, if they are of one id.
+    pub fn require_shard(&self, view: &View, call: &Call<'_>) -> Result<(), Stall> {
+        match view.aim(&self.home, call) {
+            Ok(Target::Anywhere | Target::Several(_)) | Err(_) => Ok(()),
+            Ok(target) => self.session.require_ready(view, view.locate(&target)?.shard, Role::Write),
+        }
     }
 
     /// A replica runs a script that only reads, whatever the command is called.

@@ -40,6 +40,8 @@ struct Connection {
     parser: Parser,
     /// How much of the input had arrived when the caller last passed the barrier.
     behind_barrier: usize,
+    /// The length of the command at the start of the input, while that is stalled.
+    stalled_bytes: usize,
     tick: Pin<Box<Sleep>>,
     idle_ticks: u32,
     is_shutting_down: bool,
@@ -78,6 +80,7 @@ pub(super) async fn serve(
         caller,
         parser: Parser::default(),
         behind_barrier: 0,
+        stalled_bytes: 0,
         tick,
         idle_ticks: 0,
         is_shutting_down: false,
@@ -131,7 +134,15 @@ impl Connection {
                 }
                 Pause::Stalled(stall, length) => {
                     let (engine, started) = (self.caller.engine.clone(), *stalled_at.get_or_insert_with(Instant::now));
-                    if let Err(error) = self.keep_going_during(engine.outwait(stall, version, started)).await? {
+                    let (is_outage, wait) =
+                        (matches!(stall, Stall::Outage { .. }), engine.outwait(stall, version, started));
+                    self.stalled_bytes = length;
+                    let outcome = self.keep_going_during(wait).await?;
+                    self.stalled_bytes = 0;
+                    // A caller that has given up may send its command again, and one Redis would never have had it.
+                    if is_outage && self.wire.has_ended {
+                        return self.finish_replies(true).await;
+                    } else if let Err(error) = outcome {
                         self.caller.fail(error);
                         self.wire.input.advance(length);
                         self.behind_barrier = self.behind_barrier.saturating_sub(length);
@@ -290,7 +301,7 @@ impl Connection {
         if holds(self) {
             return Poll::Ready(Ok(()));
         }
-        read_ahead(&mut self.wire, cx, self.caller.is_admitted)?;
+        read_ahead(&mut self.wire, cx, self.caller.is_admitted, self.stalled_bytes)?;
         Poll::Pending
     }
 
@@ -319,7 +330,7 @@ impl Connection {
                     mailbox.poll_deliver(cx, &mut wire.out, protocol, replies, OUTPUT_BYTES)?;
                 }
                 wire.poll_write(cx)?;
-                read_ahead(wire, cx, true)?;
+                read_ahead(wire, cx, true, 0)?;
                 // Dropping a blocked command closes its connection, so it pops nothing later.
                 if wire.has_ended && blocks() { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
             };
@@ -335,14 +346,14 @@ impl Connection {
 }
 
 /// Some clients write a whole pipeline before they read, so while the replies are stuck the requests must be taken.
-fn read_ahead(wire: &mut Wire, cx: &mut Context<'_>, is_admitted: bool) -> Result<(), End> {
+fn read_ahead(wire: &mut Wire, cx: &mut Context<'_>, is_admitted: bool, in_hand: usize) -> Result<(), End> {
     // A stranger that reads no replies would keep its seat for ever.
     if !is_admitted && wire.is_clogged {
         return Err(End::Lost);
     }
     let has_room = |wire: &Wire| {
         if is_admitted {
-            wire.is_clogged || wire.input.len() < READ_AHEAD_BYTES
+            wire.is_clogged || wire.input.len() < in_hand + READ_AHEAD_BYTES
         } else {
             wire.input.len() < STRANGER_LIMITS.bytes
         }

@@ -5,7 +5,7 @@ use super::footprint::Footprint;
 use super::queued::Transaction;
 use super::refusals::{self, wrong_arguments};
 use crate::native::commands::{Class, Keys};
-use crate::native::engine::{Call, Effect, Request, Role, SHARED_REQUEST_BYTES, Stall, Target, View, Watch};
+use crate::native::engine::{Call, Effect, Request, SHARED_REQUEST_BYTES, Stall, Target, View, Watch};
 use crate::native::resp::write::{self, Commands};
 use crate::native::{Error, Result};
 use bytes::Bytes;
@@ -62,21 +62,15 @@ impl Caller {
             "EXEC" => return self.start_commit(view, started),
             _ if !call.is_described() => return Ok(Next::Slow),
             _ => {
-                self.require_shard(view, call)?;
+                // A transaction waits for its shard, or fails for want of it, at its first key.
+                let open = self.transaction.as_ref().expect("one is open");
+                if !open.is_spoiled && (open.footprint.target == Target::Anywhere || open.commands.count == 1) {
+                    self.require_shard(view, call)?;
+                }
                 self.queue(view, call).map(|()| self.answer(&b"+QUEUED\r\n"[..]))?;
             }
         }
         Ok(Next::Nothing)
-    }
-
-    /// A transaction waits for its shard, or fails for want of it, at its first key.
-    fn require_shard(&self, view: &View, call: &Call<'_>) -> Result<(), Stall> {
-        let transaction = self.transaction.as_ref().expect("one is open");
-        let is_first = transaction.footprint.target == Target::Anywhere || transaction.commands.count == 1;
-        match (is_first && !transaction.is_spoiled).then(|| view.aim(&self.home, call)) {
-            Some(Ok(Target::Anywhere | Target::Several(_)) | Err(_)) | None => Ok(()),
-            Some(Ok(target)) => self.session.require_ready(view, view.locate(&target)?.shard, Role::Write),
-        }
     }
 
     pub fn queue(&mut self, view: &View, call: &Call<'_>) -> Result<()> {
