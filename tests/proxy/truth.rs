@@ -163,3 +163,47 @@ fn a_command_that_the_table_lacks_goes_by_its_flags() {
     caller.gets("SADD k:1:s x", "1").gets("MODULE.COUNT 2 k:1:s k:1:s LIMIT 5", "1");
     caller.is_refused("MODULE.COUNT 2 k:1:s k:2:s", "CROSSSLOT");
 }
+
+#[test]
+fn replies_can_be_turned_off_and_skipped() {
+    as_on_one_redis(|stage| {
+        let (incr, mut caller) = (format!("INCR {}", stage.key("n")), stage.caller());
+        let script = [
+            "CLIENT REPLY OFF",
+            &incr,
+            "MGET k:1:x k:2:x",
+            "NONSENSE",
+            "CLIENT REPLY SKIP",
+            "CLIENT REPLY ON",
+            &incr,
+            "CLIENT REPLY SKIP",
+            "MGET k:1:x k:2:x",
+            &incr,
+            "CLIENT REPLY SKIP",
+            "CLIENT REPLY ON",
+            "CLIENT REPLY MAYBE",
+            "CLIENT REPLY OFF",
+            "SUBSCRIBE c",
+            "RESET",
+            "ECHO end",
+        ];
+        script.into_iter().for_each(|line| _ = caller.send(line));
+        Vec::from_iter(std::iter::repeat_with(|| caller.next()).take_while(|reply| reply != "end"))
+    });
+}
+
+#[test]
+fn a_script_that_never_ends_makes_its_server_busy_until_it_is_killed() {
+    let outcome = as_on_one_redis(|stage| {
+        stage.server.exec("CONFIG SET lua-time-limit 100");
+        let (key, mut runner, mut others) = (stage.key("x"), stage.caller(), [stage.caller(), stage.caller()]);
+        others.iter_mut().for_each(|other| _ = other.gets(&format!("GET {key}"), "nil"));
+        runner.send(&format!("EVAL while·true·do·end 1 {key}"));
+        eventually("it is busy", || stage.server.connect().is_ok_and(|mut it| command("PING").exec(&mut it).is_err()));
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let mut replies = Vec::from_iter(others.iter_mut().map(|other| other.ask(&format!("GET {key}"))));
+        replies.extend([others[0].ask("SCRIPT KILL"), runner.next(), others[1].ask("SCRIPT KILL")]);
+        Vec::from_iter(replies.iter().map(|reply| reply.split(' ').next().unwrap().to_owned()))
+    });
+    assert_eq!(outcome, ["-BUSY", "-BUSY", "OK", "-ERR", "-NOTBUSY"]);
+}

@@ -177,9 +177,9 @@ impl<'a> Keeper<'a> {
                 }
                 outcome => return outcome,
             }
-            while link.connection.is_busy().await {
+            while let Some(error) = link.connection.busy_error().await {
                 may_retry = true;
-                link.reset_silence();
+                link.note_busy(error);
                 sleep(BUSY_INTERVAL).await;
             }
         }

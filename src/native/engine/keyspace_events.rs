@@ -54,11 +54,11 @@ impl<'a> KeyspaceEvent<'a> {
 
     /// It has come from the server of `link`, and no earlier than the view `since`.
     pub async fn counts(&self, engine: &Arc<Engine>, link: &Link, since: &View, author: Author) -> bool {
-        if author == Author::Migrator && self.name != b"expired" {
+        if is_reserved(self.key) || author == Author::Migrator && self.name != b"expired" {
             return false;
         }
         let Some(mut view) = engine.view() else { return true };
-        let Some(Unit::Id(hash)) = view.deployment.unit_of(self.key, 0) else { return !is_reserved(self.key) };
+        let Some(Unit::Id(hash)) = view.deployment.unit_of(self.key, 0) else { return true };
         if !(0..view.shards.len()).any(|shard| view.database(shard) == self.database) {
             return true;
         }

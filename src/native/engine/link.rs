@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 
 /// A dedicated connection that nobody has used for so long is closed, since each takes one of the server's `maxclients`.
 const IDLE_LIFE: Duration = Duration::from_secs(2);
@@ -57,6 +57,8 @@ pub(super) struct Link {
     /// The server's ids for those that were given up with a request unanswered.
     pub abandoned: Mutex<Vec<u64>>,
     may_unblock: OnceLock<bool>,
+    /// The last `BUSY` error that the server has given, and when.
+    busy: watch::Sender<Option<(Error, Instant)>>,
     /// For unblocking, once the shared connection takes no more commands.
     spare: tokio::sync::Mutex<Option<Connection>>,
 }
@@ -101,6 +103,7 @@ impl Link {
             in_flight: Mutex::default(),
             abandoned: Mutex::default(),
             may_unblock: OnceLock::new(),
+            busy: watch::Sender::default(),
             spare: tokio::sync::Mutex::default(),
         })
     }
@@ -125,7 +128,22 @@ impl Link {
             return Ok(());
         }
         let link = self.clone();
-        Err(Stall::until(async move { link.connection.uncongested(link.timeouts.command).await }))
+        Err(Stall::until(async move {
+            tokio::select! {
+                biased;
+                error = link.busy_error() => Err(error),
+                outcome = link.connection.uncongested(link.timeouts.command) => outcome,
+            }
+        }))
+    }
+
+    /// Ends if the shared connection turns out to be held up by a script, with what the server tells its other clients.
+    pub async fn busy_error(&self) -> Error {
+        let is_current = |busy: &Option<(Error, Instant)>| {
+            busy.as_ref().zip(self.connection.silent_since()).is_some_and(|((_, at), since)| *at > since)
+        };
+        let busy = self.busy.subscribe().wait_for(is_current).await.ok().and_then(|busy| busy.clone());
+        busy.expect("the link holds the sender").0
     }
 
     /// Another connection to the same server, for which this link answers in a cut-over.
@@ -226,9 +244,10 @@ impl Link {
         }
     }
 
-    /// Starts the timeouts of all its connections again, since the server has said that it is at work.
-    pub fn reset_silence(&self) {
-        self.for_each_connection(Connection::reset_silence);
+    /// The server has said that it is running a long script, so nothing that is in flight is late.
+    pub fn note_busy(&self, error: Error) {
+        self.for_each_connection(Connection::restart_timeouts);
+        self.busy.send_replace(Some((error, Instant::now())));
     }
 
     /// Ends when the engine has taken in the record as it is now, or the link has closed.

@@ -23,6 +23,8 @@ mod nodes;
 mod reconnect;
 mod replica_keeper;
 mod scan;
+#[cfg(feature = "proxy")]
+mod script_kill;
 mod scripts;
 mod session;
 mod stall;

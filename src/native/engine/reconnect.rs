@@ -131,8 +131,11 @@ async fn investigate_silence(engine: &Arc<Engine>, nodes: &Arc<ShardNodes>, link
         link.connection.silent_for(Some(SUSPICIOUS_SILENCE)).await;
         // A server says nothing on the connection whose script it runs, but answers the others.
         let probe = async {
-            if engine.network.is_busy(&link.shard, &link.address).await {
-                link.reset_silence();
+            if let Ok(connection) =
+                engine.network.connect_to_busy_server(&link.shard, &link.address, Protocol::Resp2).await
+                && let Some(error) = connection.busy_error().await
+            {
+                link.note_busy(error);
             }
         };
         tokio::join!(probe, engine.clone().search(nodes.clone()), sleep(CHECK_INTERVAL));

@@ -98,7 +98,7 @@ enum Run {
         retry: Box<Read>,
     },
     /// The lock is never taken. It lets a session be shared between threads.
-    Retry(parking_lot::Mutex<BoxFuture<'static, Result<Bytes>>>),
+    Later(parking_lot::Mutex<BoxFuture<'static, Result<Bytes>>>),
     Ready(Result<Bytes>),
 }
 
@@ -133,6 +133,24 @@ impl Session {
     pub fn answer(&mut self, reply: Result<Bytes>) {
         self.window.add(1, 0);
         self.push(Run::Ready(reply));
+    }
+
+    /// Puts a server's reply to a `PING` in line. Unlike other commands it does not wait behind a long script.
+    #[cfg(feature = "proxy")]
+    pub fn ping(&mut self, view: &View, target: &Target, command: &[u8]) -> Result<(), Stall> {
+        let (link, _) = view.route(target, self.protocol)?;
+        link.require_room()?;
+        let pong = link.connection.exchange(Commands { bytes: command.to_vec(), count: 1 });
+        let reply = async move {
+            tokio::select! {
+                biased;
+                pong = pong => pong,
+                error = link.busy_error() => Err(error),
+            }
+        };
+        self.window.add(1, command.len());
+        self.push(Run::Later(reply.boxed().into()));
+        Ok(())
     }
 
     /// Queues a request under a view that [`Engine::with_view`] has lent, and gives its shard's position.
@@ -311,10 +329,10 @@ impl Session {
                             lane.link.close("it failed a read")
                         }
                         let retry = retry_read(self.engine.clone(), self.protocol, (**retry).clone(), needs_primary);
-                        Run::Retry(retry.boxed().into())
+                        Run::Later(retry.boxed().into())
                     }));
                 }
-                Run::Retry(retry) => self.next = Some(Run::Ready(ready!(retry.get_mut().poll_unpin(cx)))),
+                Run::Later(reply) => self.next = Some(Run::Ready(ready!(reply.get_mut().poll_unpin(cx)))),
                 Run::Ready(reply) => {
                     let reply = std::mem::replace(reply, Ok(Bytes::new()));
                     self.next = self.later.pop_front();

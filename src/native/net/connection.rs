@@ -111,9 +111,9 @@ impl Connection {
     }
 
     /// Starts the timeouts again, since the server has shown on another connection that it is at work.
-    pub fn reset_silence(&self) {
+    pub fn restart_timeouts(&self) {
         let mut queue = self.shared.queue.lock();
-        queue.was_heard_elsewhere = true;
+        queue.heard_elsewhere_at = Some(Instant::now());
         wake_driver(queue);
     }
 
@@ -217,9 +217,9 @@ impl Connection {
         Ok((0..count).map(|_| to_value(reader.frame())).collect())
     }
 
-    /// Whether the server says that it is running a long script.
-    pub async fn is_busy(&self) -> bool {
-        self.query::<()>(&redis::cmd("PING")).await.is_err_and(|error| error.is_reply("BUSY"))
+    /// The error that the server gives to every command, if it is running a long script.
+    pub async fn busy_error(&self) -> Option<Error> {
+        self.query::<()>(&redis::cmd("PING")).await.err().filter(|error| error.is_reply("BUSY"))
     }
 
     pub async fn info(&self, section: &str) -> Result<Info> {

@@ -23,7 +23,7 @@ const BYTES_PER_TURN: usize = 1024 * 1024;
 /// Dropping so little would save nothing.
 const ALWAYS_KEPT_BYTES: usize = 16 * 1024;
 /// Past this the server counts as silent. Requests that then stay with their callers can still go to its successor.
-const NOTICEABLE_SILENCE: Duration = Duration::from_millis(250);
+const NOTICEABLE_SILENCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
@@ -47,6 +47,7 @@ pub(super) struct Driver {
     /// When the server last made progress, or began to owe a reply.
     heard_at: Instant,
     has_progressed: bool,
+    heard_elsewhere_at: Option<Instant>,
     /// The `heard_at` that callers have been told of as the start of a silence.
     silent_since: Option<Instant>,
     /// How it ends. This stands if its runtime drops it.
@@ -72,6 +73,7 @@ impl Driver {
             timer_at: None,
             heard_at: Instant::now(),
             has_progressed: false,
+            heard_elsewhere_at: None,
             silent_since: None,
             end: State::Closed("the runtime has shut down".to_owned()),
         }
@@ -112,7 +114,7 @@ impl Driver {
         if let State::Closed(cause) = &queue.state {
             return Err(cause.clone());
         }
-        self.has_progressed |= std::mem::take(&mut queue.was_heard_elsewhere);
+        self.heard_elsewhere_at = queue.heard_elsewhere_at;
         self.out.append(&mut queue.out);
         self.waiting.append(&mut queue.waiting);
         self.offset = queue.offset;
@@ -213,10 +215,11 @@ impl Driver {
         let is_owed = self.is_owed_a_reply();
         let has_been_reported = self.silent_since == Some(self.heard_at);
         let is_silent = is_owed && (has_been_reported || self.has_passed(self.heard_at + NOTICEABLE_SILENCE, cx));
+        let alive_at = self.heard_elsewhere_at.map_or(self.heard_at, |at| at.max(self.heard_at));
         // Timeouts pass in the order of the queue.
         while let Some(waiting) = self.waiting.get(self.expired) {
             if waiting.inbox.is_some() {
-                let deadline = waiting.timeout.and_then(|it| it.since.max(self.heard_at).checked_add(it.silence));
+                let deadline = waiting.timeout.and_then(|it| it.since.max(alive_at).checked_add(it.silence));
                 if !deadline.is_some_and(|deadline| self.has_passed(deadline, cx)) {
                     break;
                 }

@@ -123,10 +123,14 @@ impl Network {
         Login { shard, address, name, protocol, is_sentinel: false, timeout }.open(&self.dialer).await
     }
 
-    /// Whether a server says that it is running a long script.
-    pub async fn is_busy(&self, shard: &Shard, address: &Address) -> bool {
-        let connection = self.connect(&shard.in_database(0), address, ADMIN_NAME, Protocol::Resp2).await;
-        if let Ok(connection) = connection { connection.is_busy().await } else { false }
+    /// Like [`connect_admin`](Self::connect_admin), with no `SELECT`, which a server refuses while it runs a long script.
+    pub async fn connect_to_busy_server(
+        &self,
+        shard: &Shard,
+        address: &Address,
+        protocol: Protocol,
+    ) -> Result<Connection> {
+        self.connect(&shard.in_database(0), address, ADMIN_NAME, protocol).await
     }
 
     /// A tool's connection to one of a shard's servers.

@@ -45,8 +45,8 @@ pub(super) struct Queue {
     pub state: State,
     /// Set while the server owes a reply and has sent nothing for a noticeable time.
     pub silent_since: Option<Instant>,
-    /// Tells the driver that the server has shown a sign of life on another connection.
-    pub was_heard_elsewhere: bool,
+    /// When the server last showed a sign of life on another connection.
+    pub heard_elsewhere_at: Option<Instant>,
 }
 
 #[derive(Default, Clone)]

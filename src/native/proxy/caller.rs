@@ -19,6 +19,7 @@ use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
@@ -82,6 +83,8 @@ pub(super) struct Caller {
     pub subscription_serial: Option<u64>,
     /// In order, each with the position of its reply among all of the session's.
     pub deferred: VecDeque<(u64, Deferred)>,
+    /// The positions of the replies that `CLIENT REPLY` has turned off.
+    pub muted: VecDeque<Range<u64>>,
     /// How many replies have been taken from the session.
     pub taken: u64,
     pub until_sample: u32,
@@ -116,6 +119,7 @@ impl Caller {
             subscriptions: None,
             subscription_serial: None,
             deferred: VecDeque::new(),
+            muted: VecDeque::new(),
             taken: 0,
             until_sample: super::hot::next_gap(),
         }
@@ -190,6 +194,16 @@ impl Caller {
         let reply = ready!(self.session.poll_reply(cx, out));
         self.taken += 1;
         Poll::Ready(reply)
+    }
+
+    /// Whether the next reply is not to be written. As in Redis, one that confirms a subscription always is.
+    #[inline]
+    pub fn is_muted(&mut self) -> bool {
+        while self.muted.front().is_some_and(|positions| positions.end <= self.taken) {
+            self.muted.pop_front();
+        }
+        self.muted.front().is_some_and(|positions| positions.contains(&self.taken))
+            && self.unconfirmed_subscriptions() == 0
     }
 
     fn poll_deferred(&mut self, cx: &mut Context<'_>, out: Option<&mut Outbox>) -> Poll<Result<Bytes>> {

@@ -241,13 +241,17 @@ impl Connection {
         loop {
             let out = &mut self.wire.out;
             while out.len() < OUTPUT_BYTES && self.caller.has_replies() {
-                match self.caller.poll_reply(cx, Some(out)) {
+                let is_muted = self.caller.is_muted();
+                let frame = match self.caller.poll_reply(cx, (!is_muted).then_some(out)) {
                     Poll::Pending => break,
-                    Poll::Ready(None) => {}
-                    Poll::Ready(Some(Ok(frame))) => out.share(frame),
+                    Poll::Ready(None) => continue,
+                    Poll::Ready(Some(Ok(frame))) => frame,
                     Poll::Ready(Some(Err(error))) => {
-                        out.share(self.caller.report(&error, self.wire.input.is_empty()).ok_or(End::HangUp)?);
+                        self.caller.report(&error, self.wire.input.is_empty()).ok_or(End::HangUp)?
                     }
+                };
+                if !is_muted {
+                    out.share(frame);
                 }
             }
             if let Some(subscriptions) = &self.caller.subscriptions {

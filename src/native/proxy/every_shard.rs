@@ -33,7 +33,12 @@ impl Caller {
             }
             ("SCRIPT", "EXISTS", 3..) => self.scripts_exist(view, command).await?.into(),
             ("SCRIPT", "LOAD", _) if self.access == Access::Reads => return Err(refusals::read_only()),
-            ("SCRIPT", "FLUSH", _) if self.access != Access::Full => return Err(refusals::read_only()),
+            ("SCRIPT" | "FUNCTION", "FLUSH" | "KILL", _) if self.access != Access::Full => {
+                return Err(refusals::read_only());
+            }
+            ("SCRIPT" | "FUNCTION", "KILL", _) | ("FUNCTION", "STATS", _) => {
+                self.engine.ask_about_script(view, command, self.protocol()).await?
+            }
             // Each other server gets the script just before it first needs it.
             ("SCRIPT", "LOAD", 3) => {
                 let reply = self.anywhere(command).await?;
@@ -42,9 +47,9 @@ impl Caller {
                 }
                 reply
             }
-            ("FUNCTION", "LIST" | "DUMP" | "HELP", _) => self.anywhere(command).await?,
+            ("FUNCTION", "LIST" | "DUMP" | "HELP", _) | ("SCRIPT", "HELP", _) => self.anywhere(command).await?,
             ("CONFIG", "GET", 3..) if (2..command.len()).all(is_shown) => self.anywhere(command).await?,
-            ("SCRIPT", "FLUSH", _) | ("FUNCTION", "LOAD" | "DELETE" | "RESTORE", _) => {
+            ("SCRIPT", "FLUSH", _) | ("FUNCTION", "LOAD" | "DELETE" | "RESTORE" | "FLUSH", _) => {
                 let reply = self.everywhere(view, command).await?;
                 if reply[0] != b'-' {
                     self.engine.note_script(command);
@@ -53,6 +58,12 @@ impl Caller {
             }
             // Spring Session sets this when it starts.
             ("CONFIG", "SET", 4) if command.has(2, SHOWN_SETTINGS[0]) => self.everywhere(view, command).await?,
+            ("SCRIPT" | "FUNCTION", subcommand, 2..) if !["DEBUG", "LOAD", "EXISTS", "SHOW"].contains(&subcommand) => {
+                return Err(invalid(&format!(
+                    "unknown subcommand '{:.128}'. Try {name} HELP.",
+                    command.argument(1).escape_ascii().to_string()
+                )));
+            }
             _ => return Err(unsupported(command)),
         })
     }

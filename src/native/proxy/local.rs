@@ -5,7 +5,7 @@ use super::frames::{bulk, integer};
 use super::refusals::{self, invalid, unsupported, wrong_arguments};
 use super::shared::is_secret;
 use crate::native::commands::{Class, Keys};
-use crate::native::engine::{Call, Home, Request, SHARED_REQUEST_BYTES, Stall, View};
+use crate::native::engine::{Call, Home, Request, SHARED_REQUEST_BYTES, Stall, Target, View};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Command, Protocol};
 use crate::native::{Error, Result};
@@ -50,13 +50,14 @@ impl Caller {
                     "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
                 return Err(invalid(&format!("Can't execute '{}': {allowed}", name.to_lowercase())).into());
             }
-            // While its server is slow or away, a ping shares the fate of any other command.
-            ("PING", 1) if view.is_responsive(&self.home.target()) => b"+PONG\r\n".to_vec(),
-            ("PING", 2) if view.is_responsive(&self.home.target()) => bulk(command.argument(1)),
+            ("PING", 1) if self.answers_ping(view) => b"+PONG\r\n".to_vec(),
+            ("PING", 2) if self.answers_ping(view) => bulk(command.argument(1)),
+            ("PING", 2) if command.bytes.len() > SHARED_REQUEST_BYTES => bulk(command.argument(1)),
             ("ECHO", 2) => bulk(command.argument(1)),
             ("SELECT", 2) => return Ok(select(view, command).map(|()| self.ok())?),
             ("READONLY" | "READWRITE", 1) => write::OK.to_vec(),
             ("ROLE", 1) => return Ok(Next::Slow),
+            ("CLIENT", 3) if command.has(1, "REPLY") => return Ok(self.set_reply_mode(command)?),
             ("CLIENT", 2..) => self.client(command)?,
             ("SHARDWISE", _) => return Ok(self.set_home(command).map(|()| self.ok())?),
             ("MULTI", 1) => return Ok(self.begin_transaction()),
@@ -67,6 +68,9 @@ impl Caller {
             }
             ("PUBLISH" | "SPUBLISH", _) if self.access == Access::Reads => return Err(refusals::read_only().into()),
             ("PUBLISH" | "SPUBLISH" | "PUBSUB", _) => return self.start_on_channels(view, command, started),
+            ("PING", 1 | 2) if self.access != Access::Replicas => {
+                return self.session.ping(view, &self.home.target(), command.bytes).map(|()| Next::Nothing);
+            }
             ("TIME" | "COMMAND", _) | ("PING", 1 | 2) if command.bytes.len() <= SHARED_REQUEST_BYTES => {
                 self.session.send(view, Request::new(&self.home.target(), self.role(), command.bytes, started))?;
                 return Ok(Next::Nothing);
@@ -77,6 +81,27 @@ impl Caller {
             _ => return Ok(Next::Slow),
         };
         self.answer(reply);
+        Ok(Next::Nothing)
+    }
+
+    /// A caller of one server pings that. Among several, any that is keeping up vouches for the proxy.
+    fn answers_ping(&self, view: &View) -> bool {
+        self.home == Home::Unsaid && view.deployment.shards.len() > 1 && view.is_responsive(&Target::Anywhere)
+    }
+
+    fn set_reply_mode(&mut self, command: Command<'_>) -> Result<Next> {
+        let (next, mode) = (self.next_position(), command.word(2));
+        let is_off = self.muted.back().is_some_and(|positions| positions.end == u64::MAX);
+        match mode.as_str() {
+            "ON" => {
+                self.muted.iter_mut().for_each(|positions| positions.end = positions.end.min(next));
+                return Ok(self.ok());
+            }
+            "OFF" | "SKIP" if is_off => {}
+            "OFF" => self.muted.push_back(next..u64::MAX),
+            "SKIP" => self.muted.push_back(next..next + 1),
+            _ => return Err(invalid("syntax error")),
+        }
         Ok(Next::Nothing)
     }
 
@@ -144,6 +169,7 @@ impl Caller {
 
     fn reset(&mut self) -> Bytes {
         self.end_watch();
+        self.muted.clear();
         (self.transaction, self.subscriptions, self.home, self.name) =
             (None, None, self.first_home.clone(), Vec::new());
         (self.session.protocol, self.is_admitted) = (Protocol::Resp2, self.shared.options.password.is_none());
