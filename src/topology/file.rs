@@ -97,7 +97,7 @@ pub struct SettingsEntry {
     /// The database number. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub database: Option<u32>,
-    /// One deadline for connecting and the reply. The default is 2000, and 0 means none.
+    /// How long a command waits for a connection or a silent server. The default is 15000 in the proxy, else 2000. 0 is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u32>,
     /// The most dedicated connections to a shard, for WATCH, blocking commands and subscriptions. The default is 32.

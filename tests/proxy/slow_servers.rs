@@ -17,7 +17,7 @@ fn a_long_pipeline_of_slow_scripts_runs_in_order_and_lets_others_in() {
         let (count, mut others) = (stage.key("n"), [stage.caller(), stage.caller()]);
         let script = pack(words(&format!("EVAL {SLOW_INCR} 1 {count}")));
         let mut caller = stage.caller();
-        caller.gets(&format!("SET {count} 0"), "OK");
+        caller.pipeline((0..5000).map(|_| format!("SET {count} 0")));
         std::thread::scope(|scope| {
             let pipeline = scope.spawn(|| {
                 caller.write(&script.repeat(2500)).next() == "1" && (2..=2500).all(|at| caller.next() == at.to_string())

@@ -71,6 +71,12 @@ impl Spec {
         table::look_up(upper_case_name(command, &mut [0; 24]), command)
     }
 
+    #[cfg(feature = "proxy")]
+    #[inline]
+    pub fn is_script(self) -> bool {
+        matches!(self.keys, Keys::Counted { at: 2, has_destination: false }) && self.class != Class::Blocking
+    }
+
     /// Whether a read handle may send it.
     pub fn is_read(self, command: Command<'_>) -> bool {
         match self.class {

@@ -59,7 +59,7 @@ pub(crate) struct Session {
     /// Where each of the replies to come will be found. The first stands apart, since most sessions have only one.
     next: Option<Run>,
     later: VecDeque<Run>,
-    window: Window,
+    pub window: Window,
     /// Which replica its reads go to until it is next idle.
     turn: Option<usize>,
 }
@@ -114,13 +114,6 @@ impl Session {
     #[inline]
     pub fn pending(&self) -> usize {
         self.window.pending()
-    }
-
-    /// About how many bytes of requests have yet to be answered.
-    #[cfg(feature = "proxy")]
-    #[inline]
-    pub fn request_bytes(&self) -> usize {
-        self.window.request_bytes()
     }
 
     /// Whether more may be sent before replies are taken.

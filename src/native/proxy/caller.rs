@@ -166,7 +166,7 @@ impl Caller {
     #[inline]
     pub fn memory(&self) -> usize {
         let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.commands.bytes.len());
-        queued + self.session.request_bytes()
+        queued + self.session.window.request_bytes()
     }
 
     /// The position that the next command's reply will have among all of the session's.
@@ -267,6 +267,9 @@ impl Caller {
             return self.require_shard(view, call).map(|()| Next::Slow);
         } else if call.spec.keys != Keys::FIRST && self.try_split(view, call, started)? {
             return Ok(Next::Nothing);
+        }
+        if call.spec.is_script() {
+            self.session.window.expect_script();
         }
         let (target, script) = (self.aim(view, call)?, self.engine.note_script(command));
         self.session.send(view, Request { scripts: script.as_slice(), ..self.request(&target, call, started) })?;

@@ -1,6 +1,6 @@
 //! What the proxy does not do, and the alternative that it names.
 
-use crate::native::commands::{Class, Keys};
+use crate::native::commands::Keys;
 use crate::native::engine::{Call, Home};
 use crate::native::resp::Command;
 use crate::native::{Error, Result};
@@ -39,8 +39,6 @@ pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
     let follows = |word: &'static str| {
         (2..command.len()).filter(move |&at| command.has(at, word)).map(|at| command.argument(at + 1))
     };
-    let is_script =
-        matches!(call.spec.keys, Keys::Counted { at: 2, has_destination: false }) && call.spec.class != Class::Blocking;
     let cause =
         if command.has(0, "MOVE") || command.has(0, "COPY") && (3..command.len()).any(|at| command.has(at, "DB")) {
             "a deployment has one database; use another key name"
@@ -48,7 +46,7 @@ pub(super) fn require_known_keys(call: &Call<'_>, home: &Home) -> Result<()> {
             return Ok(());
         } else if matches!(call.spec.keys, Keys::Unknown | Keys::Undeclared) && call.key_positions().is_empty() {
             "the servers find no key in this command, so it has no shard to run on; send SHARDWISE ID <id> first"
-        } else if is_script && command.argument(2) == b"0" {
+        } else if call.spec.is_script() && command.argument(2) == b"0" {
             "a script with no keys has no shard to run on; declare a key, or send SHARDWISE ID <id> first"
         } else if (command.has(0, "SORT") || command.has(0, "SORT_RO"))
             && follows("BY").chain(follows("GET")).any(|pattern| pattern.contains(&b'*'))
