@@ -202,3 +202,13 @@ fn connections_that_nobody_blocks_on_any_more_are_closed() {
     waiters.iter_mut().for_each(|waiter| assert_eq!(waiter.next(), format!("[{list} job]")));
     eventually("only the shared ones are left", || connections() < 10);
 }
+
+#[test]
+fn a_waiter_on_a_dead_shard_holds_up_none_on_another() {
+    let mut site = Site::new("--pairs");
+    let mut waiters = [0, 1].map(|pair| Caller::to(&site.proxy.master_address(pair)));
+    site.shards[0].kill();
+    waiters[0].send("BLPOP jobs 0");
+    sleep(Duration::from_millis(300));
+    waiters[1].gets("RPUSH jobs one", "1").gets("BLPOP jobs 0", "[jobs one]");
+}

@@ -110,11 +110,13 @@ fn a_shard_that_hangs_stops_the_others_only_once() {
     let (of_a, of_b, mut caller) = (site.key_on("a", "n"), site.key_on("b", "n"), site.caller());
     caller.gets(&format!("DEL {of_a} {of_b}"), "0");
     signal(&site.shards[0].info("process_id"), "STOP");
-    let started = Instant::now();
+    let (started, mut later) = (Instant::now(), site.caller());
+    later.send(&format!("INCR {of_a}")).send(&format!("GET {of_b}:none"));
     for count in 1..=50 {
-        let replies = caller.pipeline([&of_b, &of_a].map(|key| format!("INCR {key}")));
-        assert!(replies[0] == count.to_string() && replies[1].starts_with('-'), "{replies:?}");
+        let replies = caller.pipeline([&of_a, &of_b].map(|key| format!("INCR {key}")));
+        assert!(replies[0].starts_with('-') && replies[1] == count.to_string(), "{replies:?}");
     }
+    assert!(later.next().starts_with('-') && later.next() == "nil");
     assert!((10..45).contains(&started.elapsed().as_secs()));
 }
 

@@ -61,6 +61,19 @@ fn a_stall_of_eleven_seconds_fails_nothing() {
 }
 
 #[test]
+fn a_reply_that_holds_up_no_other_shard_is_waited_for_however_long() {
+    as_on_one_redis(|stage| {
+        let (list, mut caller, process) = (stage.key("l"), stage.caller(), stage.server.info("process_id"));
+        caller.gets(&format!("RPUSH {list} one two"), "2");
+        signal(&process, "STOP");
+        caller.send(&format!("LPOP {list}"));
+        sleep(Duration::from_secs(20));
+        signal(&process, "CONT");
+        caller.next()
+    });
+}
+
+#[test]
 fn jobs_and_messages_from_a_slow_script_all_arrive() {
     let heard = as_on_one_redis(|stage| {
         let (list, mut subscriber) = (stage.key("jobs"), stage.caller());

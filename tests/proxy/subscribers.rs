@@ -154,3 +154,12 @@ fn a_migration_announces_no_field_of_a_hash() {
         assert!(event.contains(if has_subkeys { "last" } else { "hset" }), "{event}");
     }
 }
+
+#[test]
+fn a_burst_that_is_small_for_each_subscriber_does_not_overflow_their_shared_connection() {
+    let site = Site::new("");
+    let (mut subscribers, message) = (Vec::from_iter((0..100).map(|_| site.caller())), "m".repeat(900_000));
+    subscribers.iter_mut().enumerate().for_each(|(at, subscriber)| _ = subscriber.ask(&format!("SUBSCRIBE c{at}")));
+    assert_eq!(site.caller().pipeline((0..100).map(|at| format!("PUBLISH c{at} {message}"))), ["1"; 100]);
+    subscribers.iter_mut().for_each(|subscriber| assert!(subscriber.reply().items[2].text == message));
+}

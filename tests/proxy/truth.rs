@@ -51,9 +51,12 @@ fn wait_is_true_for_a_user_with_no_channels() {
         signal(&process, "STOP");
         let stopped = caller.gets(&format!("SET {} 1", stage.key("x")), "OK").ask("WAIT 1 300");
         signal(&process, "CONT");
-        [stopped, caller.ask("WAIT 1 0")]
+        let running = caller.ask("WAIT 1 0");
+        drop(replica);
+        eventually("it has gone", || stage.server.info("connected_slaves") == "0");
+        [stopped, running, caller.ask("WAIT 1 100")]
     });
-    assert_eq!(outcome, ["0", "1"]);
+    assert_eq!(outcome, ["0", "1", "0"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::native::{Error, Result};
 use std::sync::Arc;
 
 /// Where a command must run. It means the same under every view.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
     /// With the keys of the ids that have this hash.
     Id(u32),

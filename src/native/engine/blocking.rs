@@ -52,8 +52,10 @@ impl Session {
             return self.run_without_blocking(request).await.map(Some);
         }
         let place = match timeout {
-            Some(_) => engine.options.waiters.join(blocking::with_timeout(command, SLICE).borrow().bytes),
-            None => engine.options.waiters.join(command.bytes),
+            Some(_) => {
+                engine.options.waiters.join(request.target, blocking::with_timeout(command, SLICE).borrow().bytes)
+            }
+            None => engine.options.waiters.join(request.target, command.bytes),
         };
         let command = self.pin_stream_ends(request, command).await?;
         let (command, timeout) = (command.borrow(), timeout.flatten());

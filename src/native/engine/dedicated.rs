@@ -139,7 +139,7 @@ impl Dedicated {
         blocks_for: Duration,
     ) -> Result<Option<Vec<Bytes>>> {
         let extra = if blocks_for.is_zero() { blocks_for } else { blocks_for.saturating_add(BLOCK_SLACK) };
-        let silence = self.link.timeouts.command.map(|timeout| timeout.saturating_add(extra));
+        let silence = self.link.timeouts.reply(session.is_patient).map(|timeout| timeout.saturating_add(extra));
         let timeout = silence.map(|silence| Timeout { since: request.started, silence });
         let send = |view: &Arc<View>| {
             let is_here = self.presence(view, request.target)? != Presence::Elsewhere;

@@ -111,7 +111,14 @@ async fn supersede(old: Arc<Link>, new: &Link) {
         });
         return;
     }
-    let is_drained = timeout(DRAIN_WAIT, old.connection.ended()).await == Ok(true);
+    let stays_silent = async {
+        sleep(DRAIN_WAIT).await;
+        old.connection.silent_for(Some(DRAIN_WAIT)).await;
+    };
+    let is_drained = tokio::select! {
+        is_drained = old.connection.ended() => is_drained,
+        () = stays_silent => false,
+    };
     let mut doubtful = std::mem::take(&mut *old.abandoned.lock());
     doubtful.extend(old.connection.id.filter(|_| !is_drained));
     // After a restart the same ids are other programs', and only the server's run tells that there has been none.

@@ -55,6 +55,8 @@ pub(crate) struct Session {
     pub protocol: Protocol,
     pub(super) overflow: Overflow,
     pub writes: Writes,
+    /// Whether its requests bear any silence, unless the file states a timeout. See [`Self::give_up_on_silent_shard`].
+    pub is_patient: bool,
     lanes: SmallVec<[Lane; 1]>,
     /// Where each of the replies to come will be found. The first stands apart, since most sessions have only one.
     next: Option<Run>,
@@ -107,7 +109,7 @@ impl Session {
     pub fn new(engine: Arc<Engine>, protocol: Protocol, overflow: Overflow) -> Self {
         let (lanes, later) = (SmallVec::new(), VecDeque::new());
         let (writes, window) = (Writes::default(), Window::default());
-        Self { engine, protocol, overflow, writes, lanes, next: None, later, window, turn: None }
+        Self { engine, protocol, overflow, writes, is_patient: false, lanes, next: None, later, window, turn: None }
     }
 
     /// How many replies have yet to be taken.
@@ -160,7 +162,8 @@ impl Session {
             if !lane.is_replica {
                 lane.link.require_room()?;
             }
-            lane.send(request).map_err(|error| Stall::Wait { cause: error.to_string(), timeout: nodes.timeout() })?;
+            lane.send(request, self.is_patient)
+                .map_err(|error| Stall::Wait { cause: error.to_string(), timeout: nodes.timeout() })?;
             self.window.add(wanted, request.bytes.len());
             match request.effect {
                 Effect::None => {}
@@ -266,6 +269,23 @@ impl Session {
         }
     }
 
+    /// Fails what a silent shard owes, if that holds up other shards' replies or the caller `has_more` to send. Otherwise the
+    /// caller waits as it would for one Redis, and loses no reply to a server that wakes.
+    #[cfg(feature = "proxy")]
+    pub fn give_up_on_silent_shard(&mut self, has_more: bool) {
+        let Some(&Run::Lane { lane, .. }) = self.next.as_ref() else { return };
+        let key = self.lanes[lane].nodes.key;
+        let holds_up_others = self.lanes.iter().any(|other| other.pending > 0 && other.nodes.key != key);
+        let has_others = || self.engine.view().is_some_and(|view| view.shards.len() > 1);
+        let Lane { link, replies, pending, .. } = &mut self.lanes[lane];
+        if link.timeouts.command.is_some_and(|timeout| link.connection.has_been_silent_for(timeout))
+            && (holds_up_others || has_more && has_others())
+        {
+            let cause = format!("{} did not answer in time", link.connection.server);
+            replies.give_up(Error::OutcomeUnknown(cause), *pending);
+        }
+    }
+
     /// Has the next write on each shard noted again, since a `WAIT` is about to confirm those so far.
     #[cfg(feature = "proxy")]
     pub(super) fn note_writes_anew(&mut self) {
@@ -349,13 +369,13 @@ impl Session {
 
 impl Lane {
     #[inline]
-    fn send(&mut self, request: Request<'_>) -> Result<()> {
+    fn send(&mut self, request: Request<'_>, is_patient: bool) -> Result<()> {
         let connection = &self.link.connection;
         request.scripts.iter().try_for_each(|script| self.link.scripts.ensure(script, connection))?;
         // A replica that falls silent must leave time for the primary.
         let silence = match self.is_replica {
             true => Some(self.link.shard.settings().timeout.unwrap_or(Duration::from_secs(10)) / 2),
-            false => self.nodes.timeout(),
+            false => self.nodes.timeouts.reply(is_patient),
         };
         let timeout = silence.map(|silence| Timeout { since: request.started, silence });
         connection.request(request.bytes, request.unwanted, request.count, &self.replies, timeout)?;

@@ -26,6 +26,12 @@ impl Timeouts {
         Self { command, is_stated, is_proxy, outage }
     }
 
+    /// The silence that a command bears once it has been sent.
+    #[inline]
+    pub fn reply(self, is_patient: bool) -> Option<Duration> {
+        self.command.filter(|_| self.is_stated || !is_patient)
+    }
+
     /// The silence after which a connection is given up.
     pub fn connection(self) -> Duration {
         self.command.map_or(Duration::MAX, |timeout| timeout.max(LEAST))

@@ -5,10 +5,11 @@
 
 use super::dedicated::Dedicated;
 use super::link::Link;
+use super::writes::ShardWrites;
 use super::{Engine, Request, Role, Session, Target, View};
 use crate::native::commands::blocking;
 use crate::native::guard::record::{RECORD_KEY, WAIT_KEY};
-use crate::native::net::{Overflow, concurrently, parse};
+use crate::native::net::{Overflow, parse, try_concurrently};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Command, Protocol};
 use crate::native::{Error, Result};
@@ -42,35 +43,43 @@ impl<'a> Wait<'a> {
         counts.iter().zip(&self.wanted).all(|(&count, &wanted)| count as i64 >= wanted)
     }
 
-    /// Gives the least counts among the shards that have unconfirmed writes. With none of those, `home` is asked.
+    /// Gives the least counts among the shards that the caller has written to, or else those of its `home`.
     pub async fn run(&self, session: &mut Session, home: &Target) -> Result<Vec<u64>> {
         let engine = session.engine.clone();
         let view = engine.when_ready(self.started, |view| include_moved(session, view).map(|()| view.clone())).await?;
         let writes = &mut session.writes.by_shard;
-        let is_confirmed = |counts: &[u64; 3]| self.is_met_by(&counts[self.counts.clone()]);
-        let mut answers = Vec::from_iter(writes.iter().filter_map(|writes| writes.confirmed.filter(is_confirmed)));
-        let unconfirmed =
-            Vec::from_iter(writes.iter_mut().filter(|it| !it.confirmed.as_ref().is_some_and(is_confirmed)));
-        if unconfirmed.is_empty() {
-            let up = || Vec::from_iter(view.owners().into_iter().filter(|name| view.is_up(name)).map(Target::Server));
-            let targets = (*home == Target::Anywhere).then(up).filter(|up| !up.is_empty() && answers.is_empty());
-            let targets = targets.unwrap_or_else(|| Vec::from_iter(answers.is_empty().then(|| home.clone())));
-            let asked = concurrently(targets.iter().map(|target| self.ask(&engine, target, None))).await;
-            answers.extend(asked.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten());
-        }
-        let asked = unconfirmed.into_iter().map(async |writes| {
-            let target = Target::Server(writes.link.shard.name().into());
-            let found = if writes.may_be_lost { None } else { self.ask(&engine, &target, Some(&writes.link)).await? };
-            // One Redis would have closed the connection. That too is said once, and later writes are judged by themselves.
-            let earlier = writes.confirmed.unwrap_or_default();
-            writes.confirmed =
-                Some(found.map_or([u64::MAX; 3], |found| std::array::from_fn(|at| found[at].max(earlier[at]))));
-            (writes.may_be_lost, writes.cut_overs) = (false, None);
-            Ok(found.unwrap_or_default())
-        });
-        answers.extend(concurrently(Vec::from_iter(asked)).await.into_iter().collect::<Result<Vec<_>>>()?);
-        writes.retain(|writes| writes.confirmed != Some([u64::MAX; 3]));
-        Ok(self.counts.clone().map(|at| answers.iter().map(|counts| counts[at]).min().unwrap_or(0)).collect())
+        let answers = if writes.is_empty() {
+            let up = Vec::from_iter(view.owners().into_iter().filter(|name| view.is_up(name)).map(Target::Server));
+            let targets = if *home == Target::Anywhere && !up.is_empty() { up } else { vec![home.clone()] };
+            try_concurrently(Vec::from_iter(targets.iter().map(|target| self.ask(&engine, target, None)))).await?
+        } else {
+            let confirmed =
+                |writes: &ShardWrites| writes.confirmed.filter(|it| self.is_met_by(&it[self.counts.clone()]));
+            let are_all_confirmed = writes.iter().all(|writes| confirmed(writes).is_some());
+            let ask = async |writes: &ShardWrites| {
+                let shard = writes.link.shard.name();
+                match confirmed(writes) {
+                    // With nothing new to wait for, the caller wants to know how things stand now.
+                    Some(counts) if !are_all_confirmed || !view.is_up(shard) => Ok(Some(counts)),
+                    Some(_) => self.ask(&engine, &Target::Server(shard.into()), None).await,
+                    None if writes.may_be_lost => Ok(None),
+                    None => self.ask(&engine, &Target::Server(shard.into()), Some(&writes.link)).await,
+                }
+            };
+            let answers = try_concurrently(Vec::from_iter(writes.iter().map(ask))).await?;
+            let mut found = answers.iter();
+            // One Redis would have told of lost writes once, by closing the connection. Later ones are judged by themselves.
+            writes.retain_mut(|writes| {
+                let Some(Some(found)) = found.next() else { return false };
+                let counts = self.counts.clone();
+                writes.confirmed.get_or_insert_default()[counts.clone()].copy_from_slice(&found[counts]);
+                writes.cut_overs = None;
+                true
+            });
+            answers
+        };
+        let least = |at: usize| answers.iter().map(|counts| counts.map_or(0, |counts| counts[at])).min().unwrap_or(0);
+        Ok(self.counts.clone().map(least).collect())
     }
 
     /// `None` if the server that `written` leads to is no longer the target's primary.

@@ -3,6 +3,7 @@
 //! Redis serves blocked clients in turn. So it is enough that they reach it in turn: at first, and again after a cut-over
 //! or a failover.
 
+use super::Target;
 use super::ticket::ticket;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
@@ -11,7 +12,10 @@ use tokio::sync::Notify;
 
 /// By what they wait for.
 #[derive(Default)]
-pub(crate) struct Waiters(Mutex<HashMap<Arc<[u8]>, Queue>>);
+pub(crate) struct Waiters(Mutex<HashMap<Arc<QueueKey>, Queue>>);
+
+/// Where a command goes, and its bytes with the timeout left aside.
+type QueueKey = (Target, Vec<u8>);
 
 /// By ticket.
 type Queue = BTreeMap<u64, Arc<Notify>>;
@@ -19,14 +23,15 @@ type Queue = BTreeMap<u64, Arc<Notify>>;
 /// A caller's place in one queue, which it keeps however often it leaves and comes back.
 pub(super) struct Place<'a> {
     waiters: &'a Waiters,
-    queue: Arc<[u8]>,
+    queue: Arc<QueueKey>,
     ticket: u64,
     is_first: Arc<Notify>,
 }
 
 impl Waiters {
-    pub(super) fn join(&self, queue: &[u8]) -> Place<'_> {
-        let place = Place { waiters: self, queue: queue.into(), ticket: ticket(), is_first: Arc::default() };
+    pub(super) fn join(&self, target: &Target, command: &[u8]) -> Place<'_> {
+        let queue = Arc::new((target.clone(), command.to_vec()));
+        let place = Place { waiters: self, queue, ticket: ticket(), is_first: Arc::default() };
         place.come_back();
         place
     }

@@ -67,7 +67,7 @@ impl Writes {
         }
         if effect == Effect::Write {
             let writes = self.on(link);
-            writes.may_be_lost |= !writes.link.is_to_same_server(link);
+            writes.may_be_lost |= writes.confirmed.is_none() && !writes.link.is_to_same_server(link);
             writes.cut_overs.get_or_insert_with(|| view.cut_overs());
             (writes.link, writes.confirmed) = (link.clone(), None);
         }
@@ -88,11 +88,10 @@ impl Writes {
         &mut self.by_shard[position]
     }
 
-    /// For a request that has had no reply. One that has merely passed the file's own timeout is still on its way.
+    /// For a request that has had no reply. While its connection lasts it may yet run.
     pub(super) fn note_failure(&mut self, nodes: &ShardNodes, connection: &Connection) {
         self.pipeline.reach(nodes);
-        let has_timed_out = nodes.timeouts.is_stated && !connection.has_ended();
-        self.pipeline = match self.pipeline == Pipeline::MustNotRepeat || has_timed_out {
+        self.pipeline = match self.pipeline == Pipeline::MustNotRepeat || !connection.has_ended() {
             true => Pipeline::MustNotRepeat,
             false => Pipeline::OnFailedShard(nodes.key),
         };

@@ -110,6 +110,13 @@ impl Connection {
         self.shared.queue.lock().silent_since
     }
 
+    /// Whether a request with this timeout would have failed by now.
+    #[cfg(feature = "proxy")]
+    pub fn has_been_silent_for(&self, timeout: Duration) -> bool {
+        let queue = self.shared.queue.lock();
+        queue.silent_since.is_some_and(|since| since.max(queue.heard_elsewhere_at.unwrap_or(since)).elapsed() > timeout)
+    }
+
     /// Starts the timeouts again, since the server has shown on another connection that it is at work.
     pub fn restart_timeouts(&self) {
         let mut queue = self.shared.queue.lock();

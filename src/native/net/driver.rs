@@ -33,7 +33,7 @@ pub(super) struct Driver {
     /// All the bytes ever taken from the queue.
     offset: u64,
     waiting: VecDeque<Waiting>,
-    /// How many at the front of `waiting` are past their timeout.
+    /// How many at the front of `waiting` are past their timeout, or have none.
     expired: usize,
     input: BytesMut,
     read_bytes: usize,
@@ -218,9 +218,9 @@ impl Driver {
         let alive_at = self.heard_elsewhere_at.map_or(self.heard_at, |at| at.max(self.heard_at));
         // Timeouts pass in the order of the queue.
         while let Some(waiting) = self.waiting.get(self.expired) {
-            if waiting.inbox.is_some() {
-                let deadline = waiting.timeout.and_then(|it| it.since.max(alive_at).checked_add(it.silence));
-                if !deadline.is_some_and(|deadline| self.has_passed(deadline, cx)) {
+            let timeout = waiting.timeout.filter(|_| waiting.inbox.is_some());
+            if let Some(deadline) = timeout.and_then(|it| it.since.max(alive_at).checked_add(it.silence)) {
+                if !self.has_passed(deadline, cx) {
                     break;
                 }
                 let error = Error::OutcomeUnknown(format!("{} did not answer in time", self.server));

@@ -133,6 +133,13 @@ impl Replies {
         if self.count == 0 { *frames = Bytes::new() } else { frames.advance(length) }
     }
 
+    /// Gives this error for the next `count` replies, which must be all that are outstanding. They are dropped if they come.
+    #[cfg(feature = "proxy")]
+    pub fn give_up(&mut self, error: Error, count: usize) {
+        *self = Self::new(self.inbox.overflow.clone());
+        self.inbox.push(Err(error.into()), count);
+    }
+
     pub async fn next(&mut self) -> Result<Bytes> {
         let peek = |cx: &mut Context<'_>| self.poll_peek(cx).map_ok(<[u8]>::len).map_err(Error::clone);
         let length = std::future::poll_fn(peek).await?;

@@ -249,6 +249,7 @@ impl Caller {
         };
         match outcome {
             Ok(next) => next,
+            Err(Stall::Fail(error)) if self.outwaits(&error) => Next::AwaitReplies,
             Err(Stall::Fail(error)) => {
                 self.fail(error);
                 Next::Nothing

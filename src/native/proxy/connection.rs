@@ -133,19 +133,8 @@ impl Connection {
                     self.caller.subscription_serial = Some(shared.fanout().listener.serial());
                 }
                 Pause::Stalled(stall, length) => {
-                    let (engine, started) = (self.caller.engine.clone(), *stalled_at.get_or_insert_with(Instant::now));
-                    let (is_outage, wait) =
-                        (matches!(stall, Stall::Outage { .. }), engine.outwait(stall, version, started));
-                    self.stalled_bytes = length;
-                    let outcome = self.keep_going_during(wait).await?;
-                    self.stalled_bytes = 0;
-                    // A caller that has given up may send its command again, and one Redis would never have had it.
-                    if is_outage && self.wire.has_ended {
-                        return self.finish_replies(true).await;
-                    } else if let Err(error) = outcome {
-                        self.caller.fail(error);
-                        self.wire.input.advance(length);
-                        self.behind_barrier = self.behind_barrier.saturating_sub(length);
+                    let started = *stalled_at.get_or_insert_with(Instant::now);
+                    if Box::pin(self.outwait(stall, length, version, started)).await? {
                         stalled_at = None;
                     }
                 }
@@ -159,6 +148,28 @@ impl Connection {
                 }
             }
         }
+    }
+
+    /// Waits for the command of this length at the start of the input. Says whether its wait is over for good.
+    async fn outwait(&mut self, stall: Stall, length: usize, version: u64, started: Instant) -> Result<bool, End> {
+        let (engine, is_outage) = (self.caller.engine.clone(), matches!(stall, Stall::Outage { .. }));
+        self.stalled_bytes = length;
+        let outcome = self.keep_going_during(engine.outwait(stall, version, started)).await?;
+        self.stalled_bytes = 0;
+        // A caller that has given up may send its command again, and one Redis would never have had it.
+        if is_outage && self.wire.has_ended {
+            return self.finish_replies(true).await.and(Err(End::HangUp));
+        }
+        match outcome {
+            Ok(()) => return Ok(false),
+            Err(error) if self.caller.outwaits(&error) => self.finish_replies(false).await?,
+            Err(error) => {
+                self.caller.fail(error);
+                self.wire.input.advance(length);
+                self.behind_barrier = self.behind_barrier.saturating_sub(length);
+            }
+        }
+        Ok(true)
     }
 
     async fn keep_going_during<T>(&mut self, wait: impl Future<Output = T>) -> Result<T, End> {
@@ -181,6 +192,7 @@ impl Connection {
             return Pause::NeedsInput;
         }
         let Self { wire, caller, parser, behind_barrier, .. } = self;
+        caller.session.is_patient = true;
         let (engine, mut started, mut at) = (caller.engine.clone(), stalled_at.unwrap_or_else(Instant::now), 0);
         let pause = engine.with_view(|view| {
             Ok(loop {
@@ -281,27 +293,42 @@ impl Connection {
             self.idle_ticks = 0;
             return Poll::Ready(Ok(true));
         }
-        while self.tick.as_mut().poll(cx).is_ready() {
-            self.tick.as_mut().reset((Instant::now() + TICK).into());
-            if !self.caller.is_admitted && self.opened.elapsed() > STRANGER_WAIT {
-                return Poll::Ready(Err(End::Refused("NOAUTH Authentication required, and it did not come in time")));
-            } else if self.idle_ticks > OVERDRAFT_TICKS && self.wire.has_overdraft() {
+        while self.poll_tick(cx, false)? {
+            if self.idle_ticks > OVERDRAFT_TICKS && self.wire.has_overdraft() {
                 return Poll::Ready(Err(End::Refused(PAST_MEMORY_LIMIT)));
             } else if self.idle_ticks > 0 {
                 self.wire.shrink(true, false);
                 self.parser.shrink();
             }
             self.idle_ticks = self.idle_ticks.saturating_add(1);
-            self.is_shutting_down = self.caller.shared.shutdown.is_cancelled();
         }
         // A caller that has only just connected has yet to send what it came for.
         let may_end = || self.wire.input.is_empty() && self.caller.is_at_rest() && self.opened.elapsed() > TICK / 4;
         if self.is_shutting_down && may_end() { Poll::Ready(Ok(false)) } else { Poll::Pending }
     }
 
+    /// Says whether a tick has passed. The caller `has_more` if its next command waits for nothing but its earlier replies.
+    #[inline]
+    fn poll_tick(&mut self, cx: &mut Context<'_>, has_more: bool) -> Result<bool, End> {
+        if self.tick.as_mut().poll(cx).is_pending() {
+            return Ok(false);
+        } else if !self.caller.is_admitted && self.opened.elapsed() > STRANGER_WAIT {
+            return Err(End::Refused("NOAUTH Authentication required, and it did not come in time"));
+        }
+        self.tick.as_mut().reset((Instant::now() + TICK).into());
+        self.is_shutting_down = self.caller.shared.shutdown.is_cancelled();
+        // Whatever has come is taken first, so that only what is really missing is given up.
+        self.poll_output(cx)?;
+        if self.wire.out.len() < OUTPUT_BYTES {
+            self.caller.session.give_up_on_silent_shard(has_more);
+        }
+        self.poll_output(cx).map(|()| true)
+    }
+
     /// Keeps the socket going until a condition holds.
     fn poll_until(&mut self, cx: &mut Context<'_>, holds: impl Fn(&Self) -> bool) -> Poll<Result<(), End>> {
         self.poll_output(cx)?;
+        while self.poll_tick(cx, self.stalled_bytes == 0)? {}
         if holds(self) {
             return Poll::Ready(Ok(()));
         }
@@ -321,6 +348,7 @@ impl Connection {
         let (command, protocol, replies) = (command.borrow(), caller.protocol(), caller.taken);
         let (engine, mailbox) = (caller.engine.clone(), caller.subscriptions.as_ref().map(|it| it.mailbox.clone()));
         let is_queued = caller.transaction.is_some();
+        caller.session.is_patient = false;
         let blocks = || !is_queued && matches!(engine.call(command).spec.class, Class::Blocking | Class::Wait);
         // The command has left the input, and must count for as long as it waits for its server.
         wire.shrink(false, command.bytes.len() > KEPT_INPUT_BYTES);

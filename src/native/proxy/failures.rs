@@ -26,6 +26,12 @@ impl Caller {
         }
     }
 
+    /// Whether a command should wait for the replies before it, and not fail. With one shard that holds up nothing else.
+    pub fn outwaits(&self, error: &Error) -> bool {
+        let has_one_shard = || self.engine.view().is_some_and(|view| view.deployment.shards.len() == 1);
+        matches!(error, Error::Unavailable(_)) && self.session.is_patient && self.has_replies() && has_one_shard()
+    }
+
     /// A transaction counts as one command. It should fail before `EXEC`, since some libraries overlook an error there.
     pub fn failure_in_transaction(&self, error: Error) -> Error {
         let transaction = self.transaction.as_ref().filter(|_| self.has_connection);

@@ -9,10 +9,15 @@ use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// A server counts a proxy as one subscriber. The proxy spells the number of its others in binary, by subscribing to a
 /// channel for each digit that is set, so that any proxy can work out the true count.
 pub(super) const COUNT_DIGITS: u32 = 20;
+
+/// A server closes a subscribed connection that falls 32 MB behind, and one carries the messages of all subscribers. So
+/// after this many bytes, publishers wait until it has caught up.
+const CHECKPOINT_BYTES: usize = 1024 * 1024;
 
 pub(super) fn count_channel(name: &[u8], digit: u32) -> Vec<u8> {
     [format!("{RECORD_KEY}:subscribers:{digit}:").as_bytes(), name].concat()
@@ -21,6 +26,8 @@ pub(super) fn count_channel(name: &[u8], digit: u32) -> Vec<u8> {
 pub(super) struct Fanout {
     pub listener: Listener,
     audiences: Arc<Mutex<Audiences>>,
+    published_bytes: AtomicUsize,
+    checkpoint: AtomicU64,
 }
 
 /// By topic and name.
@@ -47,10 +54,21 @@ impl Fanout {
     pub fn new(engine: &Arc<Engine>) -> Self {
         let audiences = Arc::<Mutex<Audiences>>::default();
         let heard_by = audiences.clone();
-        Self {
-            listener: Listener::new(engine, Target::Anywhere, move |heard| heard_by.lock().deliver(heard)),
-            audiences,
+        let listener = Listener::new(engine, Target::Anywhere, move |heard| heard_by.lock().deliver(heard));
+        Self { listener, audiences, published_bytes: AtomicUsize::new(0), checkpoint: AtomicU64::new(0) }
+    }
+
+    pub fn note_published(&self, bytes: usize) {
+        if self.published_bytes.fetch_add(bytes, Relaxed) % CHECKPOINT_BYTES + bytes >= CHECKPOINT_BYTES {
+            let _audiences = self.audiences.lock();
+            self.listener.change(&[]);
+            self.checkpoint.store(self.listener.serial(), Relaxed);
         }
+    }
+
+    /// The serial number of the change that a server must have confirmed before more is published there.
+    pub fn checkpoint(&self) -> u64 {
+        self.checkpoint.load(Relaxed)
     }
 
     /// The servers are asked even for a name that they already send, since only they know whether it is allowed.

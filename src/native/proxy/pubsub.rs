@@ -57,7 +57,8 @@ impl Caller {
     /// One Redis runs commands in the order of their arrival, and programs rely on that across connections.
     pub fn has_earlier_subscriptions(&self, view: &View, target: &Target) -> Result<bool, Stall> {
         let Some(serial) = self.subscription_serial else { return Ok(false) };
-        self.shared.fanout().listener.require_heard(view, target, self.protocol(), serial).map(|()| true)
+        let fanout = self.shared.fanout();
+        fanout.listener.require_heard(view, target, self.protocol(), serial.max(fanout.checkpoint())).map(|()| true)
     }
 
     /// For `PUBLISH`, `SPUBLISH` and `PUBSUB`.
@@ -71,6 +72,7 @@ impl Caller {
         let (position, uncounted) = (self.next_position(), self.uncounted(command));
         let request = Request::new(&target, Role::Write, command.bytes, started);
         self.session.send(view, Request { effect: Effect::Message, ..request })?;
+        self.shared.fanout().note_published(command.bytes.len());
         self.deferred.extend((uncounted > 0).then_some((position, Deferred::Receivers(uncounted))));
         Ok(Next::Nothing)
     }
@@ -87,6 +89,7 @@ impl Caller {
             _ if !command.has(0, "PUBSUB") => {
                 let uncounted = self.uncounted(command);
                 let reply = self.run_request(Request { effect: Effect::Message, ..request }).await?;
+                self.shared.fanout().note_published(command.bytes.len());
                 Ok(add_receivers(reply, uncounted))
             }
             "NUMSUB" | "SHARDNUMSUB" => self.count_subscribers(request, command).await,

@@ -107,6 +107,7 @@ impl Caller {
             transaction.scripts.extend(self.engine.note_script(command));
             transaction.effect = transaction.effect.max(effect);
             transaction.publishes |= publishes;
+            self.shared.fanout().note_published(if publishes { command.bytes.len() } else { 0 });
         }
         Ok(())
     }
@@ -142,7 +143,11 @@ impl Caller {
         self.watched = Footprint::default();
         let request = transaction.request(self, Instant::now());
         match watch {
-            Some(watch) => Ok(watch.commit(&mut self.session, request).await?.remove(0)),
+            Some(watch) => {
+                // A connection that watches is not shared by a program's threads, so it holds up nobody else.
+                self.session.is_patient = true;
+                Ok(watch.commit(&mut self.session, request).await?.remove(0))
+            }
             None => self.run_request(request).await,
         }
     }
