@@ -59,6 +59,7 @@ fn a_failover_fails_no_command_that_was_not_in_flight() {
         others[0].wait_until_following(&site.shards[0]);
         signal(&site.shards[0].info("process_id"), fault);
         sleep(Duration::from_millis(noticed));
+        site.caller().send(&format!("INCR {}", callers[0].1));
         for (caller, key) in &mut callers {
             caller.write(&pack(["INCR", key]).repeat(3));
             sleep(Duration::from_millis(200));
@@ -66,6 +67,7 @@ fn a_failover_fails_no_command_that_was_not_in_flight() {
         for (caller, _) in &mut callers {
             assert_eq!([caller.next(), caller.next(), caller.next()], ["2", "3", "4"], "{fault}");
         }
+        assert_eq!(others[0].get(&callers[0].1).unwrap(), "4", "the caller that left has no effect");
     }
 }
 

@@ -163,3 +163,31 @@ fn a_burst_that_is_small_for_each_subscriber_does_not_overflow_their_shared_conn
     assert_eq!(site.caller().pipeline((0..100).map(|at| format!("PUBLISH c{at} {message}"))), ["1"; 100]);
     subscribers.iter_mut().for_each(|subscriber| assert!(subscriber.reply().items[2].text == message));
 }
+
+#[test]
+fn a_message_counts_in_memory_once_however_many_get_it() {
+    let site = Site::new("--max-memory 16");
+    let (mut subscribers, message) = (Vec::from_iter((0..100).map(|_| site.caller())), "m".repeat(2_000_000));
+    subscribers.iter_mut().for_each(|subscriber| _ = subscriber.ask("SUBSCRIBE c"));
+    let mut publisher = site.caller();
+    publisher.gets(&format!("PUBLISH c {message}"), "100").gets(&format!("PUBLISH c {message}"), "100");
+    subscribers
+        .iter_mut()
+        .for_each(|it| assert!([it.reply(), it.reply()].iter().all(|reply| reply.items[2].text == message)));
+}
+
+#[test]
+fn a_subscriber_that_is_disconnected_first_gets_the_replies_to_its_writes() {
+    let mut site = Site::new("");
+    let (key, mut caller) = (site.key_on("b", "n"), site.caller());
+    caller.ask("HELLO 3");
+    caller.gets("SUBSCRIBE c", "[subscribe c 1]");
+    site.shards[1].exec("CLIENT PAUSE 60000 WRITE");
+    caller.send(&format!("INCR {key}"));
+    site.wait_until_blocked(1);
+    site.shards[0].kill();
+    eventually("the proxy notices", || site.proxy.log().contains("disconnecting the subscribers"));
+    caller.send(&format!("INCR {key}"));
+    site.shards[1].exec("CLIENT UNPAUSE");
+    assert_eq!((caller.last_words(), site.shards[1].get(&key).unwrap()), (":1\r\n".to_owned(), "1".to_owned()));
+}

@@ -95,6 +95,8 @@ pub(crate) struct Engine {
     /// Counts the changes that may end a wait: a new view, or a link that has opened or failed.
     version: AtomicU64,
     changed: tokio::sync::Notify,
+    /// Counts the links to primaries that have been given up.
+    lost_links: AtomicU64,
     /// Lets one survey serve all the links that need it at once.
     surveying: tokio::sync::Mutex<()>,
     /// What the servers have said of commands that the table lacks.
@@ -116,6 +118,7 @@ impl Engine {
             view: RwLock::default(),
             version: AtomicU64::new(0),
             changed: tokio::sync::Notify::new(),
+            lost_links: AtomicU64::new(0),
             surveying: tokio::sync::Mutex::default(),
             specs: RwLock::default(),
             listeners: Mutex::default(),
@@ -171,6 +174,11 @@ impl Engine {
     #[inline]
     pub fn version(&self) -> u64 {
         self.version.load(SeqCst)
+    }
+
+    #[cfg(feature = "proxy")]
+    pub fn lost_links(&self) -> u64 {
+        self.lost_links.load(SeqCst)
     }
 
     /// Waits until trying again is worthwhile, or fails as the stalled command must.

@@ -9,6 +9,7 @@ use crate::native::guard::CHECK_INTERVAL;
 use crate::native::net::housekeeping_timeout;
 use crate::native::resp::Protocol;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until, timeout};
 
@@ -47,6 +48,7 @@ pub(super) async fn keep_primary(engine: Arc<Engine>, nodes: Arc<ShardNodes>, pr
         };
         tracing::warn!(server = &*link.connection.server, %cause, "giving up a connection");
         down_at = link.connection.silent_since().unwrap_or_else(Instant::now) + nodes.timeouts.outage;
+        engine.lost_links.fetch_add(1, SeqCst);
         link.finish();
         engine.announce_change();
         previous = Some(link);

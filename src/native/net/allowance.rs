@@ -70,10 +70,6 @@ pub(crate) struct Charge {
 
 #[cfg(feature = "proxy")]
 impl Charge {
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub fn has_room(&self, bytes: usize) -> bool {
         self.allowance.has_room(bytes)
     }
@@ -92,6 +88,20 @@ impl Charge {
     pub fn remove(&mut self, bytes: usize) {
         self.allowance.recharge(bytes, 0);
         self.bytes -= bytes;
+    }
+
+    /// Keeps the charge for as long as any clone of the bytes lives.
+    pub fn attach(self, bytes: Vec<u8>) -> bytes::Bytes {
+        struct Charged {
+            bytes: Vec<u8>,
+            _charge: Charge,
+        }
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        bytes::Bytes::from_owner(Charged { bytes, _charge: self })
     }
 }
 

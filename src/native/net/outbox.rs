@@ -20,6 +20,9 @@ pub(crate) struct Outbox {
     /// What follows the pieces.
     tail: Vec<u8>,
     needs_flush: bool,
+    /// At most so much of it is memory that many outboxes share.
+    #[cfg(feature = "proxy")]
+    borrowed_bytes: usize,
 }
 
 impl Outbox {
@@ -40,6 +43,21 @@ impl Outbox {
         self.seal();
         self.piece_bytes += bytes.len();
         self.pieces.push_back(bytes);
+    }
+
+    /// Like [`share`](Self::share), for bytes whose memory is accounted for elsewhere.
+    #[cfg(feature = "proxy")]
+    pub fn borrow(&mut self, bytes: Bytes) {
+        self.borrowed_bytes += bytes.len();
+        self.share(bytes);
+    }
+
+    /// Its length without what it has borrowed.
+    #[cfg(feature = "proxy")]
+    #[inline]
+    pub fn own_len(&mut self) -> usize {
+        self.borrowed_bytes = self.borrowed_bytes.min(self.len());
+        self.len() - self.borrowed_bytes
     }
 
     /// Takes all that another one holds.

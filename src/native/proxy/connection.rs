@@ -22,6 +22,7 @@ const MAX_INLINE_BYTES: usize = 64 * 1024;
 /// Before `AUTH`: enough for `HELLO 3 AUTH user password SETNAME name`.
 const STRANGER_LIMITS: Limits = Limits { arguments: 10, bytes: 16 * 1024 };
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
+const LAST_REPLIES_WAIT: Duration = Duration::from_secs(10);
 
 /// While so much waits to be written, no more commands are started.
 const OUTPUT_BYTES: usize = 1024 * 1024;
@@ -45,6 +46,8 @@ struct Connection {
     tick: Pin<Box<Sleep>>,
     idle_ticks: u32,
     is_shutting_down: bool,
+    /// Whether it starts no more commands, and closes after the replies so far.
+    is_closing: bool,
     opened: Instant,
 }
 
@@ -84,6 +87,7 @@ pub(super) async fn serve(
         tick,
         idle_ticks: 0,
         is_shutting_down: false,
+        is_closing: false,
         opened: Instant::now(),
     };
     let outcome = connection.run().await;
@@ -94,7 +98,8 @@ pub(super) async fn serve(
             tracing::warn!(error, "closing a caller's connection");
             wire.out.copy(&write::error(error));
         }
-        Ok(()) | Err(End::HangUp) => {}
+        Err(End::HangUp) => _ = Box::pin(tokio::time::timeout(LAST_REPLIES_WAIT, wire.flush())).await,
+        Ok(()) => {}
     }
     wire.input = Default::default();
     _ = Box::pin(tokio::time::timeout(TICK / 4, wire.close())).await;
@@ -153,11 +158,12 @@ impl Connection {
     /// Waits for the command of this length at the start of the input. Says whether its wait is over for good.
     async fn outwait(&mut self, stall: Stall, length: usize, version: u64, started: Instant) -> Result<bool, End> {
         let (engine, is_outage) = (self.caller.engine.clone(), matches!(stall, Stall::Outage { .. }));
+        let lost_links = engine.lost_links();
         self.stalled_bytes = length;
         let outcome = self.keep_going_during(engine.outwait(stall, version, started)).await?;
         self.stalled_bytes = 0;
         // A caller that has given up may send its command again, and one Redis would never have had it.
-        if is_outage && self.wire.has_ended {
+        if self.wire.has_ended && (is_outage || engine.lost_links() != lost_links) {
             return self.finish_replies(true).await.and(Err(End::HangUp));
         }
         match outcome {
@@ -190,6 +196,8 @@ impl Connection {
     fn start_commands(&mut self, stalled_at: Option<Instant>) -> Pause {
         if self.wire.input.is_empty() {
             return Pause::NeedsInput;
+        } else if self.is_closing {
+            return Pause::AwaitsReplies;
         }
         let Self { wire, caller, parser, behind_barrier, .. } = self;
         caller.session.is_patient = true;
@@ -267,7 +275,20 @@ impl Connection {
                 }
             }
             if let Some(subscriptions) = &self.caller.subscriptions {
-                subscriptions.mailbox.poll_deliver(cx, out, self.caller.protocol(), self.caller.taken, OUTPUT_BYTES)?;
+                match subscriptions.mailbox.poll_deliver(
+                    cx,
+                    out,
+                    self.caller.protocol(),
+                    self.caller.taken,
+                    OUTPUT_BYTES,
+                ) {
+                    Err(End::HangUp) => self.is_closing = true,
+                    outcome => outcome?,
+                }
+            }
+            // A library sends again whatever has had no reply.
+            if self.is_closing && !self.caller.has_replies() {
+                return Err(End::HangUp);
             }
             let was_full = out.len() >= OUTPUT_BYTES;
             self.wire.poll_write(cx)?;
@@ -359,7 +380,10 @@ impl Connection {
                 if let Poll::Ready(reply) = work.as_mut().poll(cx) {
                     return Poll::Ready(Ok(reply));
                 } else if let Some(mailbox) = &mailbox {
-                    mailbox.poll_deliver(cx, &mut wire.out, protocol, replies, OUTPUT_BYTES)?;
+                    match mailbox.poll_deliver(cx, &mut wire.out, protocol, replies, OUTPUT_BYTES) {
+                        Err(End::HangUp) if !blocks() => {}
+                        outcome => outcome?,
+                    }
                 }
                 wire.poll_write(cx)?;
                 read_ahead(wire, cx, true, 0)?;

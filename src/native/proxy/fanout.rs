@@ -4,7 +4,7 @@ use super::glob;
 use super::mailbox::Mailbox;
 use crate::native::engine::{Change, Engine, Heard, Listener, Receipt, Target, Topic};
 use crate::native::guard::record::RECORD_KEY;
-use bytes::Bytes;
+use crate::native::net::Allowance;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -51,10 +51,10 @@ struct Subscriber {
 }
 
 impl Fanout {
-    pub fn new(engine: &Arc<Engine>) -> Self {
+    pub fn new(engine: &Arc<Engine>, memory: Arc<Allowance>) -> Self {
         let audiences = Arc::<Mutex<Audiences>>::default();
         let heard_by = audiences.clone();
-        let listener = Listener::new(engine, Target::Anywhere, move |heard| heard_by.lock().deliver(heard));
+        let listener = Listener::new(engine, Target::Anywhere, move |heard| heard_by.lock().deliver(heard, &memory));
         Self { listener, audiences, published_bytes: AtomicUsize::new(0), checkpoint: AtomicU64::new(0) }
     }
 
@@ -120,15 +120,17 @@ impl Fanout {
 }
 
 impl Audiences {
-    fn deliver(&self, heard: Heard<'_>) {
+    fn deliver(&self, heard: Heard<'_>, memory: &Arc<Allowance>) {
         match heard {
             Heard::Message { frame, topic, name, serial } => {
                 let Some(audience) = self.0[topic as usize].get(name) else { return };
-                // A copy does not keep the whole buffer that the frame was read into.
-                let message = Bytes::copy_from_slice(frame);
+                // All share one copy, which is charged once, and does not keep the buffer that the frame was read into.
+                let (mut charge, is_memory_full) = (memory.charge(), !memory.has_room(frame.len()));
+                charge.force(frame.len());
+                let message = charge.attach(frame.to_vec());
                 for (&(_, after_replies), subscriber) in &audience.subscribers {
                     if subscriber.serials.contains(&serial) {
-                        subscriber.mailbox.put(after_replies, &message);
+                        subscriber.mailbox.put(after_replies, &message, is_memory_full);
                     }
                 }
             }

@@ -1,7 +1,6 @@
 //! The messages on their way to one subscriber.
 
 use super::wire::End;
-use crate::native::net::Charge;
 use crate::native::net::outbox::{Outbox, SHARE_BYTES};
 use crate::native::resp::Protocol;
 use bytes::Bytes;
@@ -12,28 +11,27 @@ use std::task::{Context, Waker};
 
 /// A subscriber that falls this far behind is disconnected, as Redis would do.
 const BACKLOG_BYTES: usize = 32 * 1024 * 1024;
+const BACKLOG_BYTES_WHEN_FULL: usize = 64 * 1024;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Mailbox(Arc<Mutex<State>>);
 
+#[derive(Default)]
 struct State {
     /// Each with the number of replies that must go before it, the last of which confirms its subscription.
     messages: VecDeque<(u64, Bytes)>,
-    charge: Charge,
+    bytes: usize,
     end: Option<End>,
     reader: Option<Waker>,
 }
 
 impl Mailbox {
-    pub fn new(charge: Charge) -> Self {
-        Self(Arc::new(Mutex::new(State { messages: VecDeque::new(), charge, end: None, reader: None })))
-    }
-
-    pub fn put(&self, after_replies: u64, message: &Bytes) {
+    pub fn put(&self, after_replies: u64, message: &Bytes, is_memory_full: bool) {
         let mut state = self.0.lock();
         if state.end.is_some() {
             return;
-        } else if state.charge.bytes() <= BACKLOG_BYTES && state.charge.add(message.len()) {
+        } else if state.bytes <= if is_memory_full { BACKLOG_BYTES_WHEN_FULL } else { BACKLOG_BYTES } {
+            state.bytes += message.len();
             state.messages.push_back((after_replies, message.clone()));
         } else {
             state.messages.clear();
@@ -62,7 +60,7 @@ impl Mailbox {
         let is_due = |state: &State| state.messages.front().is_some_and(|(after, _)| *after <= replies);
         while out.len() < most && is_due(&state) {
             let (_, message) = state.messages.pop_front().expect("one is due");
-            state.charge.remove(message.len());
+            state.bytes -= message.len();
             write(out, protocol, message);
         }
         state.reader = Some(cx.waker().clone());
@@ -76,7 +74,7 @@ impl Mailbox {
             if after > replies {
                 state.messages.push_back((after, message));
             } else {
-                state.charge.remove(message.len());
+                state.bytes -= message.len();
                 write(out, protocol, message);
             }
         }
@@ -85,5 +83,5 @@ impl Mailbox {
 
 fn write(out: &mut Outbox, protocol: Protocol, message: Bytes) {
     out.copy(if protocol == Protocol::Resp3 { b">" } else { b"*" });
-    if message.len() < SHARE_BYTES { out.copy(&message[1..]) } else { out.share(message.slice(1..)) }
+    if message.len() < SHARE_BYTES { out.copy(&message[1..]) } else { out.borrow(message.slice(1..)) }
 }

@@ -128,7 +128,7 @@ impl Shared {
 
     /// The first engine to ask listens for all.
     pub fn start_fanout(&self, engine: &Arc<Engine>) {
-        self.fanout.get_or_init(|| Arc::new(Fanout::new(engine)));
+        self.fanout.get_or_init(|| Arc::new(Fanout::new(engine, self.memory.clone())));
     }
 
     pub fn fanout(&self) -> &Arc<Fanout> {

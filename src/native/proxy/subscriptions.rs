@@ -39,7 +39,7 @@ struct Unconfirmed {
 
 impl Subscriptions {
     pub fn new(fanout: Arc<Fanout>, allowance: &Arc<Allowance>) -> Self {
-        let (mailbox, charge) = (Mailbox::new(allowance.charge()), allowance.charge());
+        let (mailbox, charge) = (Mailbox::default(), allowance.charge());
         Self { fanout, mailbox, names: Default::default(), charge, unconfirmed: VecDeque::new() }
     }
 

@@ -148,7 +148,7 @@ impl Wire {
     #[inline]
     pub fn charge(&mut self) {
         const STEP: usize = 16 * 1024;
-        let bytes = (self.input.len() + self.out.len() + self.beside) / STEP * STEP;
+        let bytes = (self.input.len() + self.out.own_len() + self.beside) / STEP * STEP;
         self.allowance.recharge(std::mem::replace(&mut self.charged, bytes), bytes);
     }
 
@@ -163,8 +163,12 @@ impl Wire {
         }
     }
 
-    pub async fn close(&mut self) {
+    pub async fn flush(&mut self) {
         _ = std::future::poll_fn(|cx| self.out.poll_write(&mut self.socket, cx)).await;
+    }
+
+    pub async fn close(&mut self) {
+        self.flush().await;
         _ = tokio::io::AsyncWriteExt::shutdown(&mut self.socket).await;
         // Closing a socket with unread input resets it, and the caller may then never see the last reply.
         _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;

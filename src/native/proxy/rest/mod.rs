@@ -67,21 +67,10 @@ pub(super) async fn respond(
             Refusal(StatusCode::BAD_REQUEST, format!("{cause}; ask for less at once"))
         })?;
         let (status, content_type, bytes) = replies::write(batch.form, format, frames);
-        Ok(reply(status, content_type, Bytes::from_owner(Unsent { bytes, _charge: charge })))
+        // A reply counts against the limits on memory until its caller has taken it.
+        Ok(reply(status, content_type, charge.attach(bytes)))
     };
     answer.await.unwrap_or_else(|Refusal(status, error)| failure(status, &error))
-}
-
-/// A reply counts against the limits on memory until its caller has taken it.
-struct Unsent {
-    bytes: Vec<u8>,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 fn home(headers: &HeaderMap) -> Result<Home, String> {
