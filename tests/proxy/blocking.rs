@@ -50,6 +50,7 @@ fn a_caller_that_leaves_while_blocked_pops_nothing_later() {
     let mut popper = site.caller();
     popper.send("BLPOP k:1:l 0");
     site.wait_until_blocked(1);
+    popper.write(&b"PING\r\n".repeat(100_000));
     popper.socket().shutdown(std::net::Shutdown::Write).unwrap();
     assert_eq!(popper.last_words(), "");
     site.wait_until_blocked(0);

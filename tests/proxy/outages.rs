@@ -13,6 +13,12 @@ fn crash(site: &mut Site, shard: usize) {
     sleep(Duration::from_millis(500));
 }
 
+fn give_up(site: &Site, command: &str) {
+    let mut caller = site.caller();
+    caller.send(command);
+    sleep(Duration::from_secs(1));
+}
+
 #[test]
 fn commands_of_every_kind_wait_out_a_restart() {
     let mut site = Site::with_defaults("", |_, _| ());
@@ -36,17 +42,30 @@ fn commands_of_every_kind_wait_out_a_restart() {
 }
 
 #[test]
-fn a_command_whose_caller_gives_up_during_an_outage_never_runs() {
-    let mut site = Site::with_defaults("", |_, _| ());
-    let (key, mut caller) = (site.key_on("a", "n"), site.caller());
-    caller.gets(&format!("SET {key} 0"), "OK");
-    crash(&mut site, 0);
-    site.caller().send(&format!("INCR {key}"));
-    site.caller().send(&format!("APPEND {key} {}", "0".repeat(2_000_000)));
-    sleep(Duration::from_millis(500));
-    site.shards[0].restart().unwrap();
-    sleep(Duration::from_millis(500));
-    caller.gets(&format!("INCR {key}"), "1");
+fn a_command_whose_caller_gives_up_never_runs_and_one_that_wants_no_reply_does() {
+    for is_crash in [true, false] {
+        let mut site = Site::with_defaults("", |_, _| ());
+        let (key, mut caller, process) = (site.key_on("a", "n"), site.caller(), site.shards[0].info("process_id"));
+        caller.gets(&format!("SET {key} 0"), "OK");
+        if is_crash {
+            crash(&mut site, 0)
+        } else {
+            signal(&process, "STOP")
+        }
+        sleep(Duration::from_millis(1500));
+        site.caller().send(&format!("INCRBY {key} 10"));
+        give_up(&site, &format!("INCR {key}"));
+        give_up(&site, &format!("APPEND {key} {}", "0".repeat(2_000_000)));
+        sleep(Duration::from_millis(500));
+        if is_crash {
+            site.shards[0].restart().unwrap()
+        } else {
+            signal(&process, "CONT")
+        }
+        eventually("the shard is back", || caller.ask(&format!("GET {key}")) != "0");
+        sleep(Duration::from_millis(500));
+        caller.gets(&format!("GET {key}"), "10");
+    }
 }
 
 #[test]
@@ -59,7 +78,7 @@ fn a_failover_fails_no_command_that_was_not_in_flight() {
         others[0].wait_until_following(&site.shards[0]);
         signal(&site.shards[0].info("process_id"), fault);
         sleep(Duration::from_millis(noticed));
-        site.caller().send(&format!("INCR {}", callers[0].1));
+        give_up(&site, &format!("INCR {}", callers[0].1));
         for (caller, key) in &mut callers {
             caller.write(&pack(["INCR", key]).repeat(3));
             sleep(Duration::from_millis(200));
@@ -119,6 +138,7 @@ fn a_shard_that_hangs_stops_the_others_only_once() {
         assert!(replies[0].starts_with('-') && replies[1] == count.to_string(), "{replies:?}");
     }
     assert!(later.next().starts_with('-') && later.next() == "nil");
+    assert!(site.proxy.log().contains("a shard is not answering"));
     assert!((10..45).contains(&started.elapsed().as_secs()));
 }
 

@@ -11,7 +11,7 @@ fn it_answers_for_the_connection_as_one_redis_would() {
     let site = Site::edited("", |file, _| file["defaults"]["database"] = json!(3));
     let mut caller = site.caller();
     caller.gets("SELECT 3", "OK").gets("SET k:1:x 1", "OK").gets("SELECT 0", "OK").gets("GET k:1:x", "1");
-    caller.is_refused("SELECT 1", "serves database 3").is_refused("HELLO 4", "NOPROTO");
+    caller.is_refused("SELECT 1", "serves only database 3").is_refused("HELLO 4", "NOPROTO");
     assert!(caller.ask("HELLO 3 SETNAME shop").contains("proto 3"));
     assert_eq!(caller.gets("CLIENT GETNAME", "shop").send("GET k:1:none").reply().bytes, b"_\r\n");
     let (info, version) = (caller.ask("INFO"), site.shards[0].info("redis_version"));

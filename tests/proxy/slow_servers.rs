@@ -101,7 +101,7 @@ fn a_script_outlasts_the_timeout_while_its_server_says_that_it_is_busy() {
     subscriber.gets("SUBSCRIBE c", "[subscribe c 1]");
     caller.gets(&format!("EVAL {}·return·7 1 {key}", spin(6000)), "7").gets("PUBLISH c after", "1");
     assert_eq!(subscriber.next(), "[message c after]");
-    assert!(!site.proxy.log().contains("giving up"), "{}", site.proxy.log());
+    assert!(!site.proxy.log().contains("lost the connection"), "{}", site.proxy.log());
 }
 
 #[test]

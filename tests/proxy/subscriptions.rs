@@ -42,6 +42,20 @@ fn no_message_is_lost_or_repeated_when_the_shard_that_carries_them_retires() {
     file["shards"].as_array_mut().unwrap().remove(0);
     site.cli.save("topology.json", &file);
     assert_every_message_is_heard_once(&site, "");
+    assert!(site.shards.iter().all(|shard| shard.calls("publish") > 0));
+}
+
+#[test]
+fn shards_in_one_server_share_a_subscribed_connection_through_a_migration() {
+    let site = Site::edited("", |file, shards| {
+        (file["shards"][1]["primary"], file["shards"][1]["database"]) = (shards[0].address().into(), 1.into());
+    });
+    site.fill(300);
+    let mut file = site.file.clone();
+    let third = serde_json::json!({ "name": "c", "primary": site.shards[0].address(), "database": 2 });
+    file["shards"].as_array_mut().unwrap().push(third);
+    site.cli.save("topology.json", &file);
+    assert_every_message_is_heard_once(&site, "");
 }
 
 #[test]

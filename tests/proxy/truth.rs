@@ -84,6 +84,16 @@ fn wait_asks_only_the_shards_that_have_unconfirmed_writes() {
 }
 
 #[test]
+fn wait_follows_writes_that_have_moved() {
+    let (mut site, _replica) = half_replicated("");
+    let mut caller = site.caller();
+    caller.pipeline(ids_on(&site.file, "b").take(50).map(|id| format!("SET k:{id}:x 1")));
+    caller.gets("WAIT 1 0", "1");
+    site.grow();
+    caller.gets("WAIT 1 100", "0");
+}
+
+#[test]
 fn wait_confirms_no_write_that_a_failover_may_have_lost() {
     let (mut site, others) = Site::with_sentinels();
     let (key, mut caller) = (site.key_on("a", "x"), site.caller());
@@ -126,7 +136,7 @@ fn a_script_s_error_is_only_a_reply() {
     }
     std::thread::sleep(std::time::Duration::from_millis(200));
     watcher.gets("MULTI", "OK").gets(&format!("INCR {key}"), "QUEUED").gets("EXEC", "[1]");
-    assert!(!site.proxy.log().contains("giving up"));
+    assert!(!site.proxy.log().contains("lost the connection"));
 }
 
 #[test]

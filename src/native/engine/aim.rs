@@ -19,7 +19,8 @@ pub(crate) enum Target {
     Shard(Arc<str>),
     /// On this shard's own server, whatever moves.
     Server(Arc<str>),
-    /// On the first shard that is not down. Messages all go through one server, and so keep their order.
+    /// With the ids whose hash is 0, or on the first shard that is up while theirs is down. So messages all go through one
+    /// server and keep their order, and they change servers only in a cut-over.
     #[cfg(feature = "proxy")]
     Channels,
     /// On any shard, since it touches no key.

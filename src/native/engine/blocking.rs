@@ -10,7 +10,7 @@ use super::reconnect::DRAIN_WAIT;
 use super::waiters::Place;
 use super::{Call, Effect, Request, Session, View};
 use crate::native::commands::blocking;
-use crate::native::net::Timeout;
+use crate::native::net::{Overflow, Timeout};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Command, Item, OwnedCommand, Protocol, Reader};
 use crate::native::{Error, Result};
@@ -138,7 +138,8 @@ impl Blocked<'_> {
         let silence = (!engine.options.serves_connections).then_some(Timeout { since: started, silence });
         let send = |view: &Arc<View>| {
             let presence = dedicated.presence(view, target)?;
-            let sent = (presence == Presence::Here).then(|| dedicated.send(request, silence, &session.overflow));
+            // What has been popped is delivered, however full memory is.
+            let sent = (presence == Presence::Here).then(|| dedicated.send(request, silence, &Overflow::Keep));
             let note = |_: &InFlight| session.writes.note(view, &dedicated.nodes, &dedicated.link, request.effect);
             Ok(sent.flatten().inspect(note).ok_or(presence))
         };

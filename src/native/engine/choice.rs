@@ -21,7 +21,7 @@ impl ShardNodes {
         node.start(|| Some(reconnect::keep_primary(self.engine.upgrade()?, self.clone(), protocol)));
         Err(match (state, self.failure()) {
             (NodeState::Down(error), _) | (_, Some(error)) => Stall::Fail(error),
-            (NodeState::Away(error), _) => Stall::Outage { cause: error.to_string(), timeout: self.timeout() },
+            (NodeState::Away(error), _) => Stall::Wait { cause: error.to_string(), timeout: self.timeout() },
             _ => Stall::Wait {
                 cause: format!("cannot connect to shard {}: timed out", self.name),
                 timeout: self.timeout(),
@@ -38,11 +38,14 @@ impl ShardNodes {
     ) -> Result<Option<Arc<Link>>, Stall> {
         let replicas = &self.replicas[protocol as usize];
         replicas.lister.start(|| Some(replica_keeper::keep_replicas(self.engine.upgrade()?, self.clone(), protocol)));
+        let is_unreachable = |state| matches!(state, NodeState::Away(_) | NodeState::Down(Error::Unavailable(_)));
         // It is through the primary that a client takes part in a cut-over.
         let allows_stale = match self.primary(protocol) {
             Ok(_) => false,
             Err(_) if self.stale_reads => true,
-            Err(Stall::Fail(Error::Unavailable(_)) | Stall::Outage { .. }) if deployment.migration.is_none() => false,
+            Err(_) if deployment.migration.is_none() && is_unreachable(self.primaries[protocol as usize].state()) => {
+                false
+            }
             Err(stall) => return Err(stall),
         };
         let nodes = replicas.nodes.read();

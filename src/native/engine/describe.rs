@@ -86,6 +86,27 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether a command has a number of arguments that Redis would queue. `None` until [`Self::learn_arity`].
+    #[cfg(feature = "proxy")]
+    pub fn fits_arity(&self, command: Command<'_>) -> Option<bool> {
+        let (arity, length) = (*self.arities.read().get(upper_case_name(command, &mut [0; 64]))?, command.len() as i64);
+        Some(if arity > 0 { length == arity } else { length >= -arity })
+    }
+
+    /// For a command that the table or the servers know, so that the list stays short.
+    #[cfg(feature = "proxy")]
+    pub async fn learn_arity(self: &Arc<Self>, command: Command<'_>) -> Result<()> {
+        let name = upper_case_name(command, &mut [0; 64]).to_vec();
+        let reply = self.ask(&Commands::of(&[b"COMMAND", b"INFO", &name])).await?;
+        let mut reader = crate::native::resp::Reader(&reply);
+        let arity = match (reader.count(), reader.count(), reader.text(), reader.item()) {
+            (1, 2.., _, crate::native::resp::Item::Integer(arity)) => arity,
+            _ => 0,
+        };
+        self.arities.write().insert(name, arity);
+        Ok(())
+    }
+
     async fn ask_spec(self: &Arc<Self>, name: &str) -> Result<Option<Spec>> {
         let reply = self.ask(&Commands::of(&[b"COMMAND", b"INFO", name.as_bytes()])).await?;
         let unanswered = |error| {

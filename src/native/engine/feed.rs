@@ -151,7 +151,8 @@ impl Feed {
     /// Keeps up with a new view, and with a new link to its server, which answers for it in a cut-over.
     pub fn follow(&self, link: &Arc<Link>, view: &Arc<View>) {
         let mut state = self.state.lock();
-        if !Arc::ptr_eq(&state.link, link) && state.connection.is_some() {
+        let is_successor = !Arc::ptr_eq(&state.link, link) && state.link.shard.name() == link.shard.name();
+        if is_successor && state.connection.is_some() {
             state.link = link.clone();
             let rename = Commands::of(&[b"CLIENT", b"SETNAME", link.name(None).as_bytes()]);
             state.send(&rename, Expected::Reply(Milestone::None));

@@ -110,10 +110,11 @@ impl Listener {
         let shared = self.shared.clone();
         async move {
             shared.until(|state| state.outcome(receipt.serial, shared.target == Target::Anywhere)).await?;
-            for coverage in shared.state.lock().coverage.values_mut() {
+            for (shard, coverage) in &mut shared.state.lock().coverage {
                 // This subscriber will miss what is published there between the server's return and that of the feed.
-                if let Status::Down(error) = &coverage.status {
-                    (coverage.looming_gap, coverage.is_reported) = (Some(error.clone()), false);
+                if let Status::Down(_) = &coverage.status {
+                    let cause = Error::Unavailable(format!("shard {shard} was down, and is heard only from now on"));
+                    (coverage.looming_gap, coverage.is_reported) = (Some(cause), false);
                 }
             }
             receipt.refusal.get().cloned().map_or(Ok(()), Err)

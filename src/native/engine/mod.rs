@@ -95,12 +95,13 @@ pub(crate) struct Engine {
     /// Counts the changes that may end a wait: a new view, or a link that has opened or failed.
     version: AtomicU64,
     changed: tokio::sync::Notify,
-    /// Counts the links to primaries that have been given up.
-    lost_links: AtomicU64,
     /// Lets one survey serve all the links that need it at once.
     surveying: tokio::sync::Mutex<()>,
     /// What the servers have said of commands that the table lacks.
     specs: RwLock<HashMap<Vec<u8>, Spec>>,
+    /// What they have said of the number of arguments of any command, where 0 is no limit.
+    #[cfg(feature = "proxy")]
+    arities: RwLock<HashMap<Vec<u8>, i64>>,
     /// The epoch that each subscription has caught up with.
     listeners: Mutex<Vec<Weak<AtomicU32>>>,
 }
@@ -118,9 +119,10 @@ impl Engine {
             view: RwLock::default(),
             version: AtomicU64::new(0),
             changed: tokio::sync::Notify::new(),
-            lost_links: AtomicU64::new(0),
             surveying: tokio::sync::Mutex::default(),
             specs: RwLock::default(),
+            #[cfg(feature = "proxy")]
+            arities: RwLock::default(),
             listeners: Mutex::default(),
         }))
     }
@@ -176,17 +178,12 @@ impl Engine {
         self.version.load(SeqCst)
     }
 
-    #[cfg(feature = "proxy")]
-    pub fn lost_links(&self) -> u64 {
-        self.lost_links.load(SeqCst)
-    }
-
     /// Waits until trying again is worthwhile, or fails as the stalled command must.
     pub async fn outwait(&self, stall: Stall, version: u64, started: Instant) -> Result<()> {
         match stall {
             Stall::Fail(error) => Err(error),
             Stall::Until(event) => event.await,
-            Stall::Wait { cause, timeout } | Stall::Outage { cause, timeout } => {
+            Stall::Wait { cause, timeout } => {
                 let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
                 tokio::time::timeout(left, self.changed_since(version)).await.map_err(|_| Error::Unavailable(cause))
             }

@@ -9,7 +9,6 @@ use crate::native::guard::CHECK_INTERVAL;
 use crate::native::net::housekeeping_timeout;
 use crate::native::resp::Protocol;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until, timeout};
 
@@ -40,20 +39,31 @@ pub(super) async fn keep_primary(engine: Arc<Engine>, nodes: Arc<ShardNodes>, pr
                 other.finish();
             }
         }
+        if is_logged(&engine, protocol) && !matches!(node.state(), NodeState::Opening) {
+            tracing::info!(server = &*link.connection.server, "a shard is back");
+        }
         node.set(NodeState::Open(link.clone()));
         engine.announce_change();
         let cause = tokio::select! {
             cause = keeper.serve() => cause,
             cause = investigate_silence(&engine, &nodes, &link) => cause,
         };
-        tracing::warn!(server = &*link.connection.server, %cause, "giving up a connection");
+        if is_logged(&engine, protocol) {
+            tracing::warn!(shard = &*nodes.name, %cause, "lost the connection to a shard; connecting again");
+        } else {
+            tracing::debug!(shard = &*nodes.name, %cause, "lost the connection to a shard; connecting again");
+        }
         down_at = link.connection.silent_since().unwrap_or_else(Instant::now) + nodes.timeouts.outage;
-        engine.lost_links.fetch_add(1, SeqCst);
         link.finish();
         engine.announce_change();
         previous = Some(link);
         sleep(RECONNECT_INTERVAL.saturating_sub(began.elapsed())).await;
     }
+}
+
+/// A proxy has a link to each shard for each thread and protocol, and one of them speaks for all.
+fn is_logged(engine: &Engine, protocol: Protocol) -> bool {
+    !engine.options.is_quiet && protocol == Protocol::Resp2
 }
 
 /// Tries until it succeeds. From `down_at` on the shard counts as down, and sooner for a fault that waiting cannot mend.
@@ -65,6 +75,9 @@ async fn connect<'a>(
 ) -> Keeper<'a> {
     let node = &nodes.primaries[protocol as usize];
     let mark_down = |error: Error| {
+        if is_logged(engine, protocol) && !matches!(node.state(), NodeState::Down(_)) {
+            tracing::warn!(shard = &*nodes.name, cause = %error, "a shard is down; its commands fail until it is back");
+        }
         node.set(NodeState::Down(error));
         engine.announce_change();
     };
@@ -136,8 +149,13 @@ async fn supersede(old: Arc<Link>, new: &Link) {
 
 /// Never ends, since silence alone is judged by the timeouts of those who wait.
 async fn investigate_silence(engine: &Arc<Engine>, nodes: &Arc<ShardNodes>, link: &Link) -> Error {
+    let mut logged = None;
     loop {
         link.connection.silent_for(Some(SUSPICIOUS_SILENCE)).await;
+        let since = link.connection.silent_since();
+        if std::mem::replace(&mut logged, since) != since && is_logged(engine, link.protocol) {
+            tracing::warn!(server = &*link.connection.server, "a shard is not answering; its commands wait");
+        }
         // A server says nothing on the connection whose script it runs, but answers the others.
         let probe = async {
             if let Ok(connection) =

@@ -11,11 +11,6 @@ pub(crate) enum Stall {
         cause: String,
         timeout: Option<Duration>,
     },
-    /// The same, for a shard whose primary has been lost and does not take connections.
-    Outage {
-        cause: String,
-        timeout: Option<Duration>,
-    },
     /// It may be sent once this has ended, and fails if this does.
     Until(BoxFuture<'static, Result<()>>),
     Fail(Error),
@@ -30,7 +25,7 @@ impl Stall {
     /// For a command that cannot wait.
     pub fn into_error(self) -> Error {
         match self {
-            Self::Wait { cause, .. } | Self::Outage { cause, .. } => Error::Unavailable(cause),
+            Self::Wait { cause, .. } => Error::Unavailable(cause),
             Self::Until(_) => Error::Unavailable("its shard is busy".to_owned()),
             Self::Fail(error) => error,
         }

@@ -91,10 +91,15 @@ impl View {
                 self.require_data(target, location.shard).map(|()| location)
             }
             #[cfg(feature = "proxy")]
-            Target::Channels => {
-                let is_fit = |&shard: &usize| deployment.owns_anything(shard) && self.shards[shard].failure().is_none();
-                self.enter((0..self.shards.len()).find(is_fit).unwrap_or(0), false, false)
-            }
+            Target::Channels => match self.locate_unit(Unit::Id(0)) {
+                Ok(location) if self.shards[location.shard].failure().is_none() => Ok(location),
+                Err(wait @ Stall::Wait { .. }) => Err(wait),
+                _ => {
+                    let is_fit =
+                        |&shard: &usize| deployment.owns_anything(shard) && self.shards[shard].failure().is_none();
+                    self.enter((0..self.shards.len()).find(is_fit).unwrap_or(0), false, false)
+                }
+            },
             Target::Server(name) => self.enter(deployment.position(name).ok_or_else(|| unknown(name))?, false, false),
             Target::Anywhere => {
                 let is_fit = |shard: &usize| deployment.owns_anything(*shard) && !self.states[*shard].is_paused;

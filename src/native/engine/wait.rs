@@ -73,7 +73,6 @@ impl<'a> Wait<'a> {
                 let Some(Some(found)) = found.next() else { return false };
                 let counts = self.counts.clone();
                 writes.confirmed.get_or_insert_default()[counts.clone()].copy_from_slice(&found[counts]);
-                writes.cut_overs = None;
                 true
             });
             answers
@@ -143,10 +142,11 @@ impl<'a> Wait<'a> {
 fn include_moved(session: &mut Session, view: &Arc<View>) -> Result<(), super::Stall> {
     session.note_writes_anew();
     let (writes, now) = (&mut session.writes, view.cut_overs());
-    if writes.by_shard.iter().any(|writes| writes.cut_overs.is_some_and(|then| then != now)) {
+    if writes.by_shard.iter().any(|writes| writes.cut_overs != now) {
         for name in view.owners() {
-            writes.on(&view.route(&Target::Server(name), Protocol::Resp2)?.0).confirmed = None;
+            writes.on(view, &view.route(&Target::Server(name), Protocol::Resp2)?.0).confirmed = None;
         }
+        writes.by_shard.iter_mut().for_each(|writes| writes.cut_overs = now);
     }
     writes.by_shard.retain(|writes| view.deployment.position(writes.link.shard.name()).is_some());
     Ok(())

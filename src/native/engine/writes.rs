@@ -28,8 +28,8 @@ pub(super) struct ShardWrites {
     pub link: Arc<Link>,
     /// Whether earlier ones went to a server that has since been replaced, and may have been lost with it.
     pub may_be_lost: bool,
-    /// The view's count of cut-overs at the first that no `WAIT` has asked about.
-    pub cut_overs: Option<u64>,
+    /// The view's count of cut-overs when they were last known to be on this shard.
+    pub cut_overs: u64,
     /// How many are known to have all of them: replicas, the primary's disk, and replicas' disks.
     pub confirmed: Option<[u64; 3]>,
 }
@@ -66,21 +66,20 @@ impl Writes {
             self.pipeline.reach(nodes);
         }
         if effect == Effect::Write {
-            let writes = self.on(link);
+            let writes = self.on(view, link);
             writes.may_be_lost |= writes.confirmed.is_none() && !writes.link.is_to_same_server(link);
-            writes.cut_overs.get_or_insert_with(|| view.cut_overs());
             (writes.link, writes.confirmed) = (link.clone(), None);
         }
     }
 
     /// The entry for a link's shard.
-    pub(super) fn on(&mut self, link: &Arc<Link>) -> &mut ShardWrites {
+    pub(super) fn on(&mut self, view: &View, link: &Arc<Link>) -> &mut ShardWrites {
         let known = self.by_shard.iter().position(|writes| writes.link.shard.name() == link.shard.name());
         let position = known.unwrap_or_else(|| {
             self.by_shard.push(ShardWrites {
                 link: link.clone(),
                 may_be_lost: false,
-                cut_overs: None,
+                cut_overs: view.cut_overs(),
                 confirmed: None,
             });
             self.by_shard.len() - 1

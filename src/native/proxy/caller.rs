@@ -344,6 +344,9 @@ impl Caller {
                 .await
                 .map(Some);
         } else if self.transaction.is_some() && name != "EXEC" && name != "RESET" {
+            if engine.fits_arity(command).is_none() && (call.is_listed() || call.is_described()) {
+                engine.learn_arity(command).await?;
+            }
             return self.queue(&view, &call).map(|()| Some(Bytes::from_static(b"+QUEUED\r\n")));
         } else if let Some(reply) = self.run_named(&view, &name, &call).await? {
             return Ok(Some(reply));

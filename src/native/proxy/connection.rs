@@ -22,6 +22,7 @@ const MAX_INLINE_BYTES: usize = 64 * 1024;
 /// Before `AUTH`: enough for `HELLO 3 AUTH user password SETNAME name`.
 const STRANGER_LIMITS: Limits = Limits { arguments: 10, bytes: 16 * 1024 };
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
+const GIVING_UP_WAIT: Duration = Duration::from_millis(200);
 const LAST_REPLIES_WAIT: Duration = Duration::from_secs(10);
 
 /// While so much waits to be written, no more commands are started.
@@ -157,13 +158,12 @@ impl Connection {
 
     /// Waits for the command of this length at the start of the input. Says whether its wait is over for good.
     async fn outwait(&mut self, stall: Stall, length: usize, version: u64, started: Instant) -> Result<bool, End> {
-        let (engine, is_outage) = (self.caller.engine.clone(), matches!(stall, Stall::Outage { .. }));
-        let lost_links = engine.lost_links();
+        let (engine, had_ended) = (self.caller.engine.clone(), self.wire.ended_at.is_some());
         self.stalled_bytes = length;
         let outcome = self.keep_going_during(engine.outwait(stall, version, started)).await?;
         self.stalled_bytes = 0;
-        // A caller that has given up may send its command again, and one Redis would never have had it.
-        if self.wire.has_ended && (is_outage || engine.lost_links() != lost_links) {
+        // A caller that has waited and given up may send its command again. One that left at once wanted no reply.
+        if !had_ended && self.wire.ended_at.is_some_and(|at| at > started + GIVING_UP_WAIT) {
             return self.finish_replies(true).await.and(Err(End::HangUp));
         }
         match outcome {
@@ -308,7 +308,7 @@ impl Connection {
         } else if !self.caller.has_replies() && !self.wire.is_clogged {
             self.caller.session.writes.pipeline = Pipeline::HasNoEffect;
         }
-        if self.wire.has_ended {
+        if self.wire.ended_at.is_some() {
             return Poll::Ready(Ok(false));
         } else if self.wire.poll_read(cx, self.parser.expected_length(), self.caller.has_replies())? {
             self.idle_ticks = 0;
@@ -387,8 +387,12 @@ impl Connection {
                 }
                 wire.poll_write(cx)?;
                 read_ahead(wire, cx, true, 0)?;
+                // Only reading on shows that the caller of a blocked command has left.
+                if wire.input.len() >= READ_AHEAD_BYTES && blocks() {
+                    read_ahead(wire, cx, true, wire.allowance.limit)?;
+                }
                 // Dropping a blocked command closes its connection, so it pops nothing later.
-                if wire.has_ended && blocks() { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
+                if wire.ended_at.is_some() && blocks() { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
             };
             poll_fn(turn).await?
         };

@@ -2,7 +2,7 @@
 
 use super::caller::{Access, Caller};
 use super::frames::{bulk, integer};
-use super::refusals::{self, invalid, unsupported, wrong_arguments};
+use super::refusals::{self, DIRECTLY, invalid, unsupported, wrong_arguments};
 use crate::native::engine::{Home, Request, Role, Session, Target, View, Wait};
 use crate::native::guard::record::{FENCE_KEY, RECORD_KEY};
 use crate::native::net::{Overflow, concurrently, parse};
@@ -62,6 +62,12 @@ impl Caller {
                 return Err(invalid(&format!(
                     "unknown subcommand '{:.128}'. Try {name} HELP.",
                     command.argument(1).escape_ascii().to_string()
+                )));
+            }
+            ("CONFIG", "GET", 3..) => {
+                let shown = SHOWN_SETTINGS.join(", ");
+                return Err(invalid(&format!(
+                    "the shardwise proxy does not run CONFIG GET for a pattern or any setting but {shown}; {DIRECTLY}"
                 )));
             }
             _ => return Err(unsupported(command)),

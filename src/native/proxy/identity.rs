@@ -3,20 +3,28 @@
 use super::caller::{Access, Caller};
 use super::frames::{bulk, integer};
 use super::refusals::invalid;
-use crate::native::engine::Request;
-use crate::native::net::{Info, parse};
+use crate::native::engine::{Request, Session};
+use crate::native::net::{Info, Overflow, parse};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Command, Protocol, Reader};
 use crate::native::{Error, Result};
 use bytes::Bytes;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(250);
 
 impl Caller {
     /// Sends a question to a server that this caller's commands could go to, so that it fails when they would.
-    async fn ask_a_server(&mut self, question: &[u8]) -> Result<Bytes> {
+    async fn ask_a_server(&self, question: &[u8]) -> Result<Bytes> {
         let (target, question) = (self.home.target(), Commands::of(&[question]));
-        self.run_request(Request::new(&target, self.role(), &question.bytes, Instant::now())).await
+        let ask = async || {
+            let mut session = Session::new(self.engine.clone(), self.protocol(), Overflow::Keep);
+            Ok(session.run(Request::new(&target, self.role(), &question.bytes, Instant::now())).await?.remove(0))
+        };
+        // The shard that is chosen first may have only just stopped answering.
+        let first = tokio::time::timeout(FIRST_ANSWER_WAIT, ask()).await;
+        if let Ok(answer) = first { answer } else { ask().await }
     }
 
     pub async fn hello(&mut self, command: Command<'_>) -> Result<Vec<u8>> {

@@ -182,7 +182,6 @@ fn select(view: &View, command: Command<'_>) -> Result<()> {
     let is_known = |database: &u32| {
         *database == 0 || (0..view.deployment.shards.len()).any(|shard| view.database(shard) == *database)
     };
-    let cause =
-        || format!("DB index is out of range; the proxy serves database {}, which 0 also stands for", view.database(0));
+    let cause = || format!("DB index is out of range; the proxy serves only database {}", view.database(0));
     command.number(1).filter(is_known).map(drop).ok_or_else(|| Error::Refused(cause()))
 }

@@ -18,7 +18,7 @@ pub(super) fn needs_connection(name: &str) -> Error {
 pub(super) fn read_only() -> Error {
     Error::coded(
         "READONLY",
-        "You can't write against a read only replica; send writes to the proxy's main port, or with its full token",
+        "You can't write against a read only replica; send writes to the proxy's main port, or over HTTP with its full token",
     )
 }
 
@@ -75,4 +75,4 @@ pub(super) fn unsupported(command: Command<'_>) -> Error {
     if command.has(0, "CLIENT") || command.has(0, "CONFIG") { invalid(&cause) } else { Error::Refused(cause) }
 }
 
-const DIRECTLY: &str = "send it to a server directly, which `shardwise doctor` lists";
+pub(super) const DIRECTLY: &str = "send it to a server directly, which `shardwise doctor` lists";

@@ -103,6 +103,10 @@ impl Subscriptions {
         } else if outcome.is_err() {
             subscriptions.retain(|(name, id)| self.names[topic as usize].get(name) == Some(id));
             self.end(topic, subscriptions);
+            // The answers to later changes have counted on this one.
+            if !self.unconfirmed.is_empty() {
+                self.mailbox.disconnect();
+            }
         }
         Poll::Ready(outcome)
     }

@@ -60,12 +60,14 @@ impl Caller {
                 return Ok(self.ok());
             }
             "EXEC" => return self.start_commit(view, started),
-            _ if !call.is_described() => return Ok(Next::Slow),
             _ => {
                 // A transaction waits for its shard, or fails for want of it, at its first key.
                 let open = self.transaction.as_ref().expect("one is open");
                 if !open.is_spoiled && (open.footprint.target == Target::Anywhere || open.commands.count == 1) {
                     self.require_shard(view, call)?;
+                }
+                if !call.is_described() || self.engine.fits_arity(call.command).is_none() {
+                    return Ok(Next::Slow);
                 }
                 self.queue(view, call).map(|()| self.answer(&b"+QUEUED\r\n"[..]))?;
             }
@@ -77,7 +79,9 @@ impl Caller {
         let (command, name) = (call.command, call.command.word(0));
         let is_harmless = ["PING", "ECHO", "TIME", "UNWATCH"].contains(&name.as_str());
         let publishes = name == "PUBLISH" || name == "SPUBLISH";
-        if call.is_listed()
+        if self.engine.fits_arity(command) == Some(false) {
+            return Err(wrong_arguments(command));
+        } else if call.is_listed()
             && (call.spec.keys == Keys::None || call.spec.class == Class::Connection)
             && !is_harmless
             && !publishes

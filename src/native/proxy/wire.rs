@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The buffer starts small, since most callers are idle, and doubles whenever a read fills it.
@@ -31,8 +32,8 @@ pub(super) struct Wire {
     pub input: BytesMut,
     pub out: Outbox,
     read_bytes: usize,
-    /// Whether the caller has said that it will send no more.
-    pub has_ended: bool,
+    /// When the caller said that it would send no more.
+    pub ended_at: Option<Instant>,
     /// Whether the socket would not take all of `out`.
     pub is_clogged: bool,
     pub allowance: Arc<Allowance>,
@@ -57,7 +58,7 @@ impl Wire {
             input,
             out,
             read_bytes: LEAST_READ_BYTES,
-            has_ended: false,
+            ended_at: None,
             is_clogged: false,
             allowance,
             charged: 0,
@@ -81,7 +82,7 @@ impl Wire {
     pub fn poll_read(&mut self, cx: &mut Context<'_>, expected: usize, awaits_replies: bool) -> Result<bool, End> {
         let missing = expected.saturating_sub(self.input.len());
         let most = match self.allowance.room_for_requests() {
-            _ if self.has_ended => return Ok(false),
+            _ if self.ended_at.is_some() => return Ok(false),
             // Some clients write a whole pipeline before they read, and would wait for the proxy for ever.
             _ if self.is_clogged && !self.allowance.has_room(missing) => return Err(End::Refused(PAST_MEMORY_LIMIT)),
             _ if self.is_clogged => usize::MAX,
@@ -104,7 +105,7 @@ impl Wire {
         let room = self.input.capacity() - self.input.len();
         match tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut (&mut self.input).limit(most)) {
             Poll::Pending => return Ok(false),
-            Poll::Ready(Ok(0)) => self.has_ended = true,
+            Poll::Ready(Ok(0)) => self.ended_at = Some(Instant::now()),
             Poll::Ready(Ok(length)) if length == room => self.read_bytes = (self.read_bytes * 2).min(MOST_READ_BYTES),
             Poll::Ready(Ok(_)) => {}
             Poll::Ready(Err(_)) => return Err(End::Lost),
