@@ -133,6 +133,7 @@ fn a_shard_that_hangs_stops_the_others_only_once() {
     signal(&site.shards[0].info("process_id"), "STOP");
     let (started, mut later) = (Instant::now(), site.caller());
     later.send(&format!("INCR {of_a}")).send(&format!("GET {of_b}:none"));
+    assert!(site.caller().ask("HELLO 3").contains("proto 3") && started.elapsed().as_secs() < 10);
     for count in 1..=50 {
         let replies = caller.pipeline([&of_a, &of_b].map(|key| format!("INCR {key}")));
         assert!(replies[0].starts_with('-') && replies[1] == count.to_string(), "{replies:?}");

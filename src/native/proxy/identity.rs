@@ -12,7 +12,8 @@ use bytes::Bytes;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(250);
+const QUICK_ANSWER: Duration = Duration::from_millis(500);
+const QUICK_TRIES: usize = 2;
 
 impl Caller {
     /// Sends a question to a server that this caller's commands could go to, so that it fails when they would.
@@ -22,9 +23,13 @@ impl Caller {
             let mut session = Session::new(self.engine.clone(), self.protocol(), Overflow::Keep);
             Ok(session.run(Request::new(&target, self.role(), &question.bytes, Instant::now())).await?.remove(0))
         };
-        // The shard that is chosen first may have only just stopped answering.
-        let first = tokio::time::timeout(FIRST_ANSWER_WAIT, ask()).await;
-        if let Ok(answer) = first { answer } else { ask().await }
+        // The shard that is chosen may have only just stopped answering, which is known within a second.
+        for _ in 0..QUICK_TRIES {
+            if let Ok(answer) = tokio::time::timeout(QUICK_ANSWER, ask()).await {
+                return answer;
+            }
+        }
+        ask().await
     }
 
     pub async fn hello(&mut self, command: Command<'_>) -> Result<Vec<u8>> {
