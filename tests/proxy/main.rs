@@ -20,4 +20,5 @@ mod subscribers;
 mod subscriptions;
 #[path = "../support/mod.rs"]
 mod support;
+mod tracking;
 mod truth;

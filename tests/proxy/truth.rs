@@ -220,3 +220,32 @@ fn a_script_that_never_ends_makes_its_server_busy_until_it_is_killed() {
     });
     assert_eq!(outcome, ["-BUSY", "-BUSY", "OK", "-ERR", "-NOTBUSY"]);
 }
+
+#[test]
+fn the_commands_of_a_caller_that_reads_no_reply_all_run() {
+    as_on_one_redis(|stage| {
+        let (count, list) = (stage.key("n"), stage.key("l"));
+        stage.caller().write(&crate::caller::pack(["INCR", &count]).repeat(400));
+        let lines =
+            ["SELECT 0".to_owned(), format!("WATCH {list}"), "MULTI".into(), format!("RPUSH {list} x"), "EXEC".into()];
+        stage.caller().write(&lines.map(|line| crate::caller::pack(crate::caller::words(&line))).concat());
+        eventually("all have run", || {
+            stage.server.get(&count).as_deref() == Some("400") && stage.server.keys().len() == 2
+        });
+        let mut popper = stage.caller();
+        popper.send(&format!("BLPOP {list} 0")).socket().shutdown(std::net::Shutdown::Write).unwrap();
+        popper.last_words()
+    });
+}
+
+#[test]
+fn asking_again_counts_no_replica_that_lacks_the_write() {
+    let outcome = as_on_one_redis(|stage| {
+        let (replicas, mut caller) = ([replica_of(stage.server), replica_of(stage.server)], stage.caller());
+        signal(&replicas[0].info("process_id"), "STOP");
+        caller.gets(&format!("SET {} 1", stage.key("x")), "OK").gets("WAIT 1 0", "1");
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        [caller.ask("WAIT 1 0"), caller.ask("WAIT 2 100")]
+    });
+    assert_eq!(outcome, ["1", "1"]);
+}

@@ -63,6 +63,7 @@ impl Handle {
         let listener = Listener::new(self.client.engine(), self.home()?.target(), move |heard| {
             let item = match heard {
                 Heard::Message { frame, .. } => Msg::from_owned_value(to_value(frame)).map(Ok),
+                Heard::Written(_) => None,
                 Heard::Gap(error) => Some(Err(error.clone())),
             };
             if item.is_some_and(|item| sender.try_send(item).is_err()) {

@@ -73,7 +73,9 @@ impl Session {
                 Err(error) => return Err(error),
             }
         }
-        Ok(None)
+        // A caller that has only ended its requests still reads the reply to one that need not block.
+        let is_untried = !blocked.has_been_sent && request.started.elapsed() < OUTAGE_INTERVAL;
+        if is_untried { blocked.poll(self).await } else { Ok(None) }
     }
 
     /// In a transaction a blocking command returns at once.

@@ -95,9 +95,12 @@ impl Engine {
 
     /// For a command that the table or the servers know, so that the list stays short.
     #[cfg(feature = "proxy")]
-    pub async fn learn_arity(self: &Arc<Self>, command: Command<'_>) -> Result<()> {
+    pub async fn learn_arity(self: &Arc<Self>, target: &Target, command: Command<'_>) -> Result<()> {
         let name = upper_case_name(command, &mut [0; 64]).to_vec();
-        let reply = self.ask(&Commands::of(&[b"COMMAND", b"INFO", &name])).await?;
+        let reply = self.run(target, Protocol::Resp2, &Commands::of(&[b"COMMAND", b"INFO", &name])).await?.remove(0);
+        if reply.starts_with(b"-BUSY") {
+            return Ok(());
+        }
         let mut reader = crate::native::resp::Reader(&reply);
         let arity = match (reader.count(), reader.count(), reader.text(), reader.item()) {
             (1, 2.., _, crate::native::resp::Item::Integer(arity)) => arity,

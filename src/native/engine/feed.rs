@@ -23,12 +23,18 @@ pub(crate) enum Topic {
     Channel,
     Pattern,
     ShardChannel,
+    /// The names of all keys that are written. It has one name, which is empty.
+    Writes,
 }
 
 impl Topic {
     /// The command that starts or ends a subscription, which is also the word in its reply.
     pub fn verb(self, subscribes: bool) -> String {
-        let prefix = ["", "p", "s"][self as usize];
+        let prefix = match self {
+            Self::Pattern => "p",
+            Self::ShardChannel => "s",
+            _ => "",
+        };
         format!("{prefix}{}subscribe", if subscribes { "" } else { "un" })
     }
 
@@ -49,6 +55,8 @@ pub(crate) struct Change {
 pub(crate) enum Heard<'a> {
     /// It came through this subscription, after its server had made the change with this serial number.
     Message { frame: &'a [u8], topic: Topic, name: &'a [u8], serial: u64 },
+    /// The frame of a list of keys that have been written, or a null for all.
+    Written(&'a [u8]),
     /// Messages may have been missed.
     Gap(&'a Error),
 }
@@ -136,7 +144,13 @@ impl Feed {
     pub fn send(&self, change: &Change, refusal: &Refusal) {
         let Some(first) = change.names.first() else { return };
         let mut command = Commands::default();
-        command.add_with(&[change.topic.verb(change.subscribes).as_bytes()], change.names.iter().map(Vec::as_slice));
+        match (change.topic, change.subscribes) {
+            (Topic::Writes, true) => command.add(&[b"CLIENT", b"TRACKING", b"ON", b"BCAST"]),
+            (Topic::Writes, false) => command.add(&[b"CLIENT", b"TRACKING", b"OFF"]),
+            (topic, subscribes) => {
+                command.add_with(&[topic.verb(subscribes).as_bytes()], change.names.iter().map(Vec::as_slice))
+            }
+        };
         let refusal = (change.subscribes && !is_reserved(first)).then(|| refusal.clone());
         self.state
             .lock()
@@ -210,6 +224,10 @@ impl Feed {
                 (b'>', 3, b"message") => Topic::Channel,
                 (b'>', 3, b"smessage") => Topic::ShardChannel,
                 (b'>', 4, b"pmessage") => Topic::Pattern,
+                (b'>', 2, b"invalidate") => {
+                    owner.deliver(Heard::Written(reader.0));
+                    continue;
+                }
                 _ => {
                     refused_while_busy.extend(self.take_reply(&frame, owner)?);
                     continue;

@@ -30,7 +30,7 @@ pub(crate) struct Listener {
 
 /// Stands for a change that has been sent to the servers.
 pub(crate) struct Receipt {
-    serial: u64,
+    pub serial: u64,
     refusal: Refusal,
 }
 
@@ -127,16 +127,36 @@ impl Listener {
         self.shared.state.lock().serial
     }
 
-    /// Stalls until what is published at a target would reach the subscriptions up to a change.
+    /// Stalls until what is published at a target would reach the subscriptions up to a change. A shard that has been
+    /// given up counts as heard, since its subscribers are told of the gap.
     #[cfg(feature = "proxy")]
     pub fn require_heard(&self, view: &View, target: &Target, protocol: Protocol, serial: u64) -> Result<(), Stall> {
-        let (link, _) = view.route(target, protocol)?;
-        if self.shared.state.lock().hears(&link, serial) {
+        self.require(view.route(target, protocol)?.0, move |status, link| {
+            serial == 0 || matches!(status, Status::Down(_) | Status::Unheard(..)) || status.is_fed(link, serial)
+        })
+    }
+
+    /// Stalls until a target's server has made a change, and is being heard.
+    #[cfg(feature = "proxy")]
+    pub fn require_fed(&self, view: &View, target: &Target, protocol: Protocol, serial: u64) -> Result<(), Stall> {
+        self.require(view.route(target, protocol)?.0, move |status, link| status.is_fed(link, serial))
+    }
+
+    #[cfg(feature = "proxy")]
+    fn require(
+        &self,
+        link: Arc<Link>,
+        holds: impl Fn(&Status, &Link) -> bool + Send + Sync + 'static,
+    ) -> Result<(), Stall> {
+        let holds = move |state: &State, link: &Link| {
+            holds(state.coverage.get(link.shard.name()).map_or(&Status::AwaitsLink, |it| &it.status), link)
+        };
+        if holds(&self.shared.state.lock(), &link) {
             return Ok(());
         }
         let shared = self.shared.clone();
         Err(Stall::until(async move {
-            let heard = shared.until(|state| state.hears(&link, serial).then_some(()));
+            let heard = shared.until(|state| holds(state, &link).then_some(()));
             tokio::select! {
                 heard = tokio::time::timeout(link.timeouts.connect(), heard) => {
                     heard.map_err(|_| link.connection.silent_error())
@@ -173,16 +193,12 @@ impl State {
         }
         if is_heard { Some(Ok(())) } else { down.cloned().map(Err) }
     }
+}
 
-    /// A shard that has been given up counts as heard, since its subscribers are told of the gap.
-    #[cfg(feature = "proxy")]
-    fn hears(&self, link: &Link, serial: u64) -> bool {
-        serial == 0
-            || self.coverage.get(link.shard.name()).is_some_and(|coverage| match &coverage.status {
-                Status::Fed(feed) => feed.is_on(link) && feed.confirmed() >= Some(serial),
-                Status::AwaitsLink => false,
-                Status::Down(_) | Status::Unheard(..) => true,
-            })
+#[cfg(feature = "proxy")]
+impl Status {
+    fn is_fed(&self, link: &Link, serial: u64) -> bool {
+        matches!(self, Self::Fed(feed) if feed.is_on(link) && feed.confirmed() >= Some(serial) && feed.is_connected())
     }
 }
 

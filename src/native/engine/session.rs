@@ -269,21 +269,24 @@ impl Session {
         }
     }
 
-    /// Fails what a silent shard owes, if that holds up other shards' replies or the caller `has_more` to send. Otherwise the
-    /// caller waits as it would for one Redis, and loses no reply to a server that wakes.
+    /// Fails what a silent shard owes, if that holds up other shards' replies, or a caller of several shards `has_more` to send.
+    /// Otherwise the caller waits as it would for one Redis, and loses no reply to a server that wakes.
     #[cfg(feature = "proxy")]
     pub fn give_up_on_silent_shard(&mut self, has_more: bool) {
         let Some(&Run::Lane { lane, .. }) = self.next.as_ref() else { return };
         let key = self.lanes[lane].nodes.key;
-        let holds_up_others = self.lanes.iter().any(|other| other.pending > 0 && other.nodes.key != key);
-        let has_others = || self.engine.view().is_some_and(|view| view.shards.len() > 1);
+        let holds_up_others = self.lanes.iter().any(|other| other.nodes.key != key && (other.pending > 0 || has_more));
         let Lane { link, replies, pending, .. } = &mut self.lanes[lane];
-        if link.timeouts.command.is_some_and(|timeout| link.connection.has_been_silent_for(timeout))
-            && (holds_up_others || has_more && has_others())
+        if link.timeouts.command.is_some_and(|timeout| link.connection.has_been_silent_for(timeout)) && holds_up_others
         {
             let cause = format!("{} did not answer in time", link.connection.server);
             replies.give_up(Error::OutcomeUnknown(cause), *pending);
         }
+    }
+
+    #[cfg(feature = "proxy")]
+    pub fn has_used_several_shards(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.nodes.key != self.lanes[0].nodes.key)
     }
 
     /// Has the next write on each shard noted again, since a `WAIT` is about to confirm those so far.

@@ -61,9 +61,8 @@ impl<'a> Wait<'a> {
                 match confirmed(writes) {
                     // With nothing new to wait for, the caller wants to know how things stand now.
                     Some(counts) if !are_all_confirmed || !view.is_up(shard) => Ok(Some(counts)),
-                    Some(_) => self.ask(&engine, &Target::Server(shard.into()), None).await,
-                    None if writes.may_be_lost => Ok(None),
-                    None => self.ask(&engine, &Target::Server(shard.into()), Some(&writes.link)).await,
+                    _ if writes.may_be_lost => Ok(None),
+                    _ => self.ask(&engine, &Target::Server(shard.into()), Some(&writes.link)).await,
                 }
             };
             let answers = try_concurrently(Vec::from_iter(writes.iter().map(ask))).await?;

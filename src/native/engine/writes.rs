@@ -67,7 +67,8 @@ impl Writes {
         }
         if effect == Effect::Write {
             let writes = self.on(view, link);
-            writes.may_be_lost |= writes.confirmed.is_none() && !writes.link.is_to_same_server(link);
+            let is_safe = writes.confirmed.is_some_and(|counts| counts != [0; 3]);
+            writes.may_be_lost |= !is_safe && !writes.link.is_to_same_server(link);
             (writes.link, writes.confirmed) = (link.clone(), None);
         }
     }

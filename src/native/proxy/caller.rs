@@ -1,12 +1,14 @@
 //! One caller of the proxy: what it has said about itself, and what is done with each of its commands.
 
 use super::footprint::Footprint;
+use super::mailbox::{Mailbox, Recipient};
 use super::merge::Merge;
 use super::pubsub::add_receivers;
 use super::queued::Transaction;
 use super::refusals;
 use super::shared::Shared;
 use super::subscriptions::Subscriptions;
+use super::tracking::Tracking;
 use crate::native::commands::{Class, Keys};
 use crate::native::engine::{
     Call, Effect, Engine, Home, Request, Role, SHARED_REQUEST_BYTES, Session, Stall, Target, View, Watch,
@@ -20,10 +22,11 @@ use bytes::Bytes;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 /// What a caller may do, and where its reads go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,6 +81,9 @@ pub(super) struct Caller {
     pub has_connection: bool,
     /// On a read port: where it could send writes.
     pub write_port: Option<SocketAddr>,
+    /// From the first time that it could be sent anything but replies.
+    pub mailbox: Option<Mailbox>,
+    pub tracking: Option<Box<Tracking>>,
     pub subscriptions: Option<Box<Subscriptions>>,
     /// The last change of any subscription that came before the command in hand, if that is known.
     pub subscription_serial: Option<u64>,
@@ -99,7 +105,8 @@ impl Caller {
         access: Access,
         allowance: Arc<Allowance>,
     ) -> Self {
-        static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        // Two proxies may share a port, and an id from one must mean nothing to the other. It fits in a JavaScript number.
+        static NEXT_ID: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(1..1 << 52)));
         Self {
             session: Session::new(engine.clone(), Protocol::Resp2, Overflow::Refuse(allowance.clone())),
             is_admitted: true,
@@ -116,6 +123,8 @@ impl Caller {
             watched: Footprint::default(),
             has_connection: false,
             write_port: None,
+            mailbox: None,
+            tracking: None,
             subscriptions: None,
             subscription_serial: None,
             deferred: VecDeque::new(),
@@ -134,8 +143,10 @@ impl Caller {
         allowance: Arc<Allowance>,
         write_port: Option<SocketAddr>,
     ) -> Self {
-        let is_admitted = shared.options.password.is_none();
-        Self { is_admitted, has_connection: true, write_port, ..Self::new(engine, shared, home, access, allowance) }
+        let mut caller = Self::new(engine, shared, home, access, allowance);
+        caller.is_admitted = caller.shared.options.password.is_none();
+        (caller.has_connection, caller.write_port) = (true, write_port);
+        caller
     }
 
     #[inline]
@@ -169,6 +180,20 @@ impl Caller {
         queued + self.session.window.request_bytes()
     }
 
+    pub fn mailbox(&mut self) -> &Mailbox {
+        self.mailbox.get_or_insert_with(|| {
+            let mailbox = Mailbox::default();
+            self.shared.tracker.add_mailbox(self.id, mailbox.clone());
+            mailbox
+        })
+    }
+
+    pub fn recipient(&self) -> Recipient {
+        // Under RESP2 it counts as a subscriber only once it has been told that it is one.
+        let is_subscriber = self.subscriptions.as_ref().is_some_and(|all| all.is_confirmed());
+        Recipient { protocol: self.protocol(), is_subscriber, replies: self.taken }
+    }
+
     /// The position that the next command's reply will have among all of the session's.
     pub fn next_position(&self) -> u64 {
         self.taken + self.session.pending() as u64
@@ -199,15 +224,20 @@ impl Caller {
     /// Whether the next reply is not to be written. As in Redis, one that confirms a subscription always is.
     #[inline]
     pub fn is_muted(&mut self) -> bool {
-        while self.muted.front().is_some_and(|positions| positions.end <= self.taken) {
+        if self.muted.is_empty() {
+            return false;
+        }
+        // A split command's reply has the position of its first part.
+        let position = self.deferred.front().map_or(self.taken, |(position, _)| self.taken.min(*position));
+        while self.muted.front().is_some_and(|positions| positions.end <= position) {
             self.muted.pop_front();
         }
-        self.muted.front().is_some_and(|positions| positions.contains(&self.taken))
+        self.muted.front().is_some_and(|positions| positions.contains(&position))
             && self.unconfirmed_subscriptions() == 0
     }
 
     fn poll_deferred(&mut self, cx: &mut Context<'_>, out: Option<&mut Outbox>) -> Poll<Result<Bytes>> {
-        let (protocol, replies) = (self.protocol(), self.taken);
+        let recipient = self.recipient();
         let mut poll_next = |cx: &mut Context<'_>| {
             let reply = ready!(self.session.poll_reply(cx, None)).expect("it has not been moved");
             self.taken += 1;
@@ -224,7 +254,7 @@ impl Caller {
             Deferred::Subscription => {
                 let subscriptions = self.subscriptions.as_mut().expect("it has changed them");
                 let outcome = ready!(subscriptions.poll_confirmation(cx));
-                out.into_iter().for_each(|out| subscriptions.mailbox.flush(out, protocol, replies));
+                self.mailbox.iter().zip(out).for_each(|(mailbox, out)| mailbox.flush(out, recipient));
                 self.subscriptions.take_if(|all| all.is_empty() && all.unconfirmed() == 0);
                 outcome.and(ready!(poll_next(cx)))
             }
@@ -237,15 +267,9 @@ impl Caller {
     #[inline]
     pub fn start(&mut self, view: &Arc<View>, command: Command<'_>, started: Instant) -> Next {
         let call = self.engine.call(command);
-        let is_ordinary = matches!(call.spec.class, Class::Read | Class::Write)
-            && !matches!(call.spec.keys, Keys::None | Keys::Unknown);
-        let is_plain_state = self.is_admitted
-            && self.transaction.is_none()
-            && (self.subscriptions.is_none() || !self.is_only_subscriber() && self.unconfirmed_subscriptions() == 0);
-        let outcome = if is_ordinary && is_plain_state {
-            self.forward(view, &call, started)
-        } else {
-            self.start_special(view, &call, started)
+        let outcome = match self.shared.tracker.is_active() {
+            true => self.start_tracked(view, &call, started),
+            false => self.dispatch(view, &call, started),
         };
         match outcome {
             Ok(next) => next,
@@ -255,6 +279,20 @@ impl Caller {
                 Next::Nothing
             }
             Err(wait) => Next::Stall(wait),
+        }
+    }
+
+    #[inline]
+    pub fn dispatch(&mut self, view: &Arc<View>, call: &Call<'_>, started: Instant) -> Result<Next, Stall> {
+        let is_ordinary = matches!(call.spec.class, Class::Read | Class::Write)
+            && !matches!(call.spec.keys, Keys::None | Keys::Unknown);
+        let is_plain_state = self.is_admitted
+            && self.transaction.is_none()
+            && (self.subscriptions.is_none() || !self.is_only_subscriber() && self.unconfirmed_subscriptions() == 0);
+        if is_ordinary && is_plain_state {
+            self.forward(view, call, started)
+        } else {
+            self.start_special(view, call, started)
         }
     }
 
@@ -323,12 +361,12 @@ impl Caller {
         Ok(target)
     }
 
-    /// `None` if a shutdown has ended a blocked command.
-    pub async fn run_slowly(&mut self, command: Command<'_>) -> Result<Option<Bytes>> {
-        self.try_slowly(command).await.inspect_err(|_| self.abandon_transaction())
+    /// `None` if a blocked command has been told to `stop`.
+    pub async fn run_slowly(&mut self, command: Command<'_>, stop: &CancellationToken) -> Result<Option<Bytes>> {
+        self.try_slowly(command, stop).await.inspect_err(|_| self.abandon_transaction())
     }
 
-    async fn try_slowly(&mut self, command: Command<'_>) -> Result<Option<Bytes>> {
+    async fn try_slowly(&mut self, command: Command<'_>, stop: &CancellationToken) -> Result<Option<Bytes>> {
         let (engine, mut call, started) = (self.engine.clone(), Call::new(command), Instant::now());
         match engine.describe(&mut call).await {
             Err(Error::Config(_)) if self.home != Home::Unsaid => {}
@@ -345,7 +383,8 @@ impl Caller {
                 .map(Some);
         } else if self.transaction.is_some() && name != "EXEC" && name != "RESET" {
             if engine.fits_arity(command).is_none() && (call.is_listed() || call.is_described()) {
-                engine.learn_arity(command).await?;
+                // Without an answer, the server still checks at `EXEC`.
+                _ = engine.learn_arity(&view.aim(&self.home, &call).unwrap_or(Target::Anywhere), command).await;
             }
             return self.queue(&view, &call).map(|()| Some(Bytes::from_static(b"+QUEUED\r\n")));
         } else if let Some(reply) = self.run_named(&view, &name, &call).await? {
@@ -360,7 +399,7 @@ impl Caller {
         let request = Request { scripts: script.as_slice(), ..self.request(&target, &call, started) };
         match call.spec.class {
             Class::Blocking if !self.has_connection => Err(refusals::needs_connection(&name)),
-            Class::Blocking => self.session.block(request, &call, &self.shared.shutdown).await,
+            Class::Blocking => self.session.block(request, &call, stop).await,
             Class::Cursor => engine.scan_key(request, command, &mut self.session).await.map(Some),
             _ => self.run_request(request).await.map(Some),
         }
@@ -374,6 +413,15 @@ impl Caller {
     pub fn ok(&mut self) -> Next {
         self.answer(write::OK);
         Next::Nothing
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.stop_tracking();
+        if self.mailbox.is_some() {
+            self.shared.tracker.remove_mailbox(self.id);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::PortKind;
 use super::caller::{Access, Caller, Next};
 use super::shared::Shared;
 use super::wire::{End, PAST_MEMORY_LIMIT, Wire};
-use crate::native::commands::Class;
+use crate::native::commands::{Class, Keys};
 use crate::native::engine::{Engine, Home, Pipeline, Stall};
 use crate::native::net::dial::Socket;
 use crate::native::resp::{Command, Limits, Malformed, OwnedCommand, Parser, words, write};
@@ -22,6 +22,8 @@ const MAX_INLINE_BYTES: usize = 64 * 1024;
 /// Before `AUTH`: enough for `HELLO 3 AUTH user password SETNAME name`.
 const STRANGER_LIMITS: Limits = Limits { arguments: 10, bytes: 16 * 1024 };
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
+/// How long a blocked command gets to end cleanly when its caller has ended its requests.
+const UNBLOCK_WAIT: Duration = Duration::from_millis(50);
 const GIVING_UP_WAIT: Duration = Duration::from_millis(200);
 const LAST_REPLIES_WAIT: Duration = Duration::from_secs(10);
 
@@ -163,7 +165,8 @@ impl Connection {
         let outcome = self.keep_going_during(engine.outwait(stall, version, started)).await?;
         self.stalled_bytes = 0;
         // A caller that has waited and given up may send its command again. One that left at once wanted no reply.
-        if !had_ended && self.wire.ended_at.is_some_and(|at| at > started + GIVING_UP_WAIT) {
+        let waited = self.wire.ended_at.filter(|_| !had_ended).map(|at| at - started.max(self.wire.heard_at));
+        if waited > Some(GIVING_UP_WAIT) && self.caller.muted.is_empty() {
             return self.finish_replies(true).await.and(Err(End::HangUp));
         }
         match outcome {
@@ -274,14 +277,8 @@ impl Connection {
                     out.share(frame);
                 }
             }
-            if let Some(subscriptions) = &self.caller.subscriptions {
-                match subscriptions.mailbox.poll_deliver(
-                    cx,
-                    out,
-                    self.caller.protocol(),
-                    self.caller.taken,
-                    OUTPUT_BYTES,
-                ) {
+            if let Some(mailbox) = &self.caller.mailbox {
+                match mailbox.poll_deliver(cx, out, self.caller.recipient(), OUTPUT_BYTES) {
                     Err(End::HangUp) => self.is_closing = true,
                     outcome => outcome?,
                 }
@@ -291,7 +288,7 @@ impl Connection {
                 return Err(End::HangUp);
             }
             let was_full = out.len() >= OUTPUT_BYTES;
-            self.wire.poll_write(cx)?;
+            self.wire.poll_write(cx);
             if !was_full || self.wire.is_clogged {
                 self.wire.charge_beside(self.caller.memory() + self.parser.memory());
                 return Ok(());
@@ -366,33 +363,40 @@ impl Connection {
     /// For a command that needs more than to be queued. Those before it have been answered.
     async fn run_slowly(&mut self, command: OwnedCommand) -> Result<(), End> {
         let Self { wire, caller, .. } = self;
-        let (command, protocol, replies) = (command.borrow(), caller.protocol(), caller.taken);
-        let (engine, mailbox) = (caller.engine.clone(), caller.subscriptions.as_ref().map(|it| it.mailbox.clone()));
+        let (command, recipient) = (command.borrow(), caller.recipient());
+        let (engine, mailbox) = (caller.engine.clone(), caller.mailbox.clone());
+        let call_is_keyless = engine.call(command).spec.keys == Keys::None;
         let is_queued = caller.transaction.is_some();
-        caller.session.is_patient = false;
+        caller.session.is_patient = !caller.session.has_used_several_shards() && !call_is_keyless;
         let blocks = || !is_queued && matches!(engine.call(command).spec.class, Class::Blocking | Class::Wait);
         // The command has left the input, and must count for as long as it waits for its server.
         wire.shrink(false, command.bytes.len() > KEPT_INPUT_BYTES);
         wire.charge_beside(caller.memory() + command.bytes.len());
         let reply = {
-            let mut work = pin!(caller.run_slowly(command));
+            let (stop, mut last_chance) = (caller.shared.shutdown.child_token(), None);
+            let mut work = pin!(caller.run_slowly(command, &stop));
             let turn = |cx: &mut Context<'_>| {
                 if let Poll::Ready(reply) = work.as_mut().poll(cx) {
                     return Poll::Ready(Ok(reply));
                 } else if let Some(mailbox) = &mailbox {
-                    match mailbox.poll_deliver(cx, &mut wire.out, protocol, replies, OUTPUT_BYTES) {
+                    match mailbox.poll_deliver(cx, &mut wire.out, recipient, OUTPUT_BYTES) {
                         Err(End::HangUp) if !blocks() => {}
                         outcome => outcome?,
                     }
                 }
-                wire.poll_write(cx)?;
+                wire.poll_write(cx);
                 read_ahead(wire, cx, true, 0)?;
                 // Only reading on shows that the caller of a blocked command has left.
                 if wire.input.len() >= READ_AHEAD_BYTES && blocks() {
                     read_ahead(wire, cx, true, wire.allowance.limit)?;
                 }
+                if wire.ended_at.is_none() || !blocks() {
+                    return Poll::Pending;
+                }
                 // Dropping a blocked command closes its connection, so it pops nothing later.
-                if wire.ended_at.is_some() && blocks() { Poll::Ready(Err(End::Lost)) } else { Poll::Pending }
+                stop.cancel();
+                let last_chance = last_chance.get_or_insert_with(|| Box::pin(tokio::time::sleep(UNBLOCK_WAIT)));
+                last_chance.as_mut().poll(cx).map(|()| Err(End::Lost))
             };
             poll_fn(turn).await?
         };
@@ -420,6 +424,7 @@ fn read_ahead(wire: &mut Wire, cx: &mut Context<'_>, is_admitted: bool, in_hand:
     };
     while has_room(wire) && wire.poll_read(cx, 0, true)? {
         wire.charge();
+        wire.heard_at = if wire.ended_at.is_none() { Instant::now() } else { wire.heard_at };
     }
     Ok(())
 }

@@ -1,15 +1,18 @@
 //! The subscriptions of all of a proxy's callers. Each server is subscribed to once, and its messages are handed out here.
 
 use super::glob;
-use super::mailbox::Mailbox;
+use super::mailbox::{Letter, Mailbox};
+use super::tracker::Tracker;
+use crate::native::Result;
 use crate::native::engine::{Change, Engine, Heard, Listener, Receipt, Target, Topic};
 use crate::native::guard::record::RECORD_KEY;
 use crate::native::net::Allowance;
+use futures_util::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 /// A server counts a proxy as one subscriber. The proxy spells the number of its others in binary, by subscribing to a
 /// channel for each digit that is set, so that any proxy can work out the true count.
@@ -28,6 +31,24 @@ pub(super) struct Fanout {
     audiences: Arc<Mutex<Audiences>>,
     published_bytes: AtomicUsize,
     checkpoint: AtomicU64,
+    write_reports: Mutex<Weak<WriteReports>>,
+}
+
+/// For as long as this lives, the servers report every key that is written.
+pub(super) struct WriteReports {
+    fanout: Arc<Fanout>,
+    pub serial: u64,
+    pub confirmation: Shared<BoxFuture<'static, Result<()>>>,
+}
+
+impl Drop for WriteReports {
+    fn drop(&mut self) {
+        let current = self.fanout.write_reports.lock();
+        // A successor may have started since the last reference to this one went.
+        if current.strong_count() == 0 {
+            self.fanout.change(&[Change { topic: Topic::Writes, subscribes: false, names: vec![Vec::new()] }]);
+        }
+    }
 }
 
 /// By topic and name.
@@ -51,19 +72,43 @@ struct Subscriber {
 }
 
 impl Fanout {
-    pub fn new(engine: &Arc<Engine>, memory: Arc<Allowance>) -> Self {
+    pub fn new(engine: &Arc<Engine>, memory: Arc<Allowance>, tracker: Arc<Tracker>) -> Self {
         let audiences = Arc::<Mutex<Audiences>>::default();
         let heard_by = audiences.clone();
-        let listener = Listener::new(engine, Target::Anywhere, move |heard| heard_by.lock().deliver(heard, &memory));
-        Self { listener, audiences, published_bytes: AtomicUsize::new(0), checkpoint: AtomicU64::new(0) }
+        let listener = Listener::new(engine, Target::Anywhere, move |heard| {
+            tracker.hear(&heard);
+            heard_by.lock().deliver(heard, &memory);
+        });
+        Self {
+            listener,
+            audiences,
+            published_bytes: AtomicUsize::new(0),
+            checkpoint: AtomicU64::new(0),
+            write_reports: Mutex::default(),
+        }
     }
 
     pub fn note_published(&self, bytes: usize) {
         if self.published_bytes.fetch_add(bytes, Relaxed) % CHECKPOINT_BYTES + bytes >= CHECKPOINT_BYTES {
-            let _audiences = self.audiences.lock();
-            self.listener.change(&[]);
-            self.checkpoint.store(self.listener.serial(), Relaxed);
+            self.checkpoint.fetch_max(self.change(&[]).serial, Relaxed);
         }
+    }
+
+    pub fn write_reports(self: &Arc<Self>) -> Arc<WriteReports> {
+        let mut current = self.write_reports.lock();
+        current.upgrade().unwrap_or_else(|| {
+            let receipt = self.change(&[Change { topic: Topic::Writes, subscribes: true, names: vec![Vec::new()] }]);
+            let (serial, confirmation) = (receipt.serial, self.listener.confirmed(receipt).boxed().shared());
+            let reports = Arc::new(WriteReports { fanout: self.clone(), serial, confirmation });
+            *current = Arc::downgrade(&reports);
+            reports
+        })
+    }
+
+    /// Every change is made under the lock, so that a subscriber can know its serial number beforehand.
+    fn change(&self, changes: &[Change]) -> Receipt {
+        let _audiences = self.audiences.lock();
+        self.listener.change(changes)
     }
 
     /// The serial number of the change that a server must have confirmed before more is published there.
@@ -130,10 +175,11 @@ impl Audiences {
                 let message = charge.attach(frame.to_vec());
                 for (&(_, after_replies), subscriber) in &audience.subscribers {
                     if subscriber.serials.contains(&serial) {
-                        subscriber.mailbox.put(after_replies, &message, is_memory_full);
+                        subscriber.mailbox.put(after_replies, Letter::Message(message.clone()), is_memory_full);
                     }
                 }
             }
+            Heard::Written(_) => {}
             Heard::Gap(cause) => {
                 let mut all = self.0.iter().flat_map(HashMap::values).flat_map(|it| it.subscribers.values()).peekable();
                 if all.peek().is_some() {

@@ -2,6 +2,7 @@
 
 use super::caller::{Access, Caller, Next};
 use super::frames::{bulk, integer};
+use super::mailbox::Mailbox;
 use super::refusals::{self, invalid, unsupported, wrong_arguments};
 use super::shared::is_secret;
 use crate::native::commands::{Class, Keys};
@@ -58,6 +59,7 @@ impl Caller {
             ("READONLY" | "READWRITE", 1) => write::OK.to_vec(),
             ("ROLE", 1) => return Ok(Next::Slow),
             ("CLIENT", 3) if command.has(1, "REPLY") => return Ok(self.set_reply_mode(command)?),
+            ("CLIENT", 3..) if command.has(1, "TRACKING") => return Ok(Next::Slow),
             ("CLIENT", 2..) => self.client(command)?,
             ("SHARDWISE", _) => return Ok(self.set_home(command).map(|()| self.ok())?),
             ("MULTI", 1) => return Ok(self.begin_transaction()),
@@ -112,6 +114,7 @@ impl Caller {
             "HELLO" => self.hello(command).await?.into(),
             "INFO" => self.info(command).await?.into(),
             "RESET" => self.reset(),
+            "CLIENT" => self.set_tracking(command).await.map(|()| Bytes::from_static(write::OK))?,
             "WATCH" => self.start_watch(view, call).await?,
             "EXEC" => self.commit().await?,
             "ROLE" => self.replication_role().await?.into(),
@@ -147,7 +150,14 @@ impl Caller {
             ("SETINFO", 4) | ("NO-EVICT", 3) => write::OK.to_vec(),
             ("GETNAME", 2) if self.name.is_empty() => write::null(self.protocol()).to_vec(),
             ("GETNAME", 2) => bulk(&self.name),
-            ("ID", 2) => integer(self.id),
+            ("ID", 2) => {
+                // Another caller may now redirect its invalidations here.
+                self.mailbox();
+                integer(self.id)
+            }
+            ("CACHING", 3) => self.set_caching(command).map(|()| write::OK.to_vec())?,
+            ("GETREDIR", 2) => self.redirect(),
+            ("TRACKINGINFO", 2) => self.tracking_info(),
             _ => return Err(unsupported(command)),
         })
     }
@@ -170,9 +180,11 @@ impl Caller {
     fn reset(&mut self) -> Bytes {
         self.end_watch();
         self.muted.clear();
+        self.stop_tracking();
         (self.transaction, self.subscriptions, self.home, self.name) =
             (None, None, self.first_home.clone(), Vec::new());
         (self.session.protocol, self.is_admitted) = (Protocol::Resp2, self.shared.options.password.is_none());
+        self.mailbox.iter().for_each(Mailbox::clear);
         Bytes::from_static(b"+RESET\r\n")
     }
 }

@@ -27,6 +27,8 @@ mod sampling;
 mod shared;
 mod split;
 mod subscriptions;
+mod tracker;
+mod tracking;
 mod transaction;
 mod wire;
 mod worker;

@@ -37,8 +37,8 @@ impl Caller {
         } else if self.session.pending() > self.unconfirmed_subscriptions() {
             return Ok(Next::AwaitReplies);
         }
-        let (position, protocol) = (self.next_position(), self.protocol());
-        let new = || Box::new(Subscriptions::new(self.shared.fanout().clone(), &self.allowance));
+        let (position, protocol, mailbox) = (self.next_position(), self.protocol(), self.mailbox().clone());
+        let new = || Box::new(Subscriptions::new(self.shared.fanout().clone(), mailbox, &self.allowance));
         let names = command.arguments().skip(1).map(<[u8]>::to_vec).collect();
         let subscriptions = self.subscriptions.get_or_insert_with(new);
         let reply = subscriptions.change(topic, subscribes, names, (self.id, position + 1), protocol)?;

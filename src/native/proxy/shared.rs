@@ -3,6 +3,7 @@
 use super::barrier::Barrier;
 use super::fanout::Fanout;
 use super::hot::HotIds;
+use super::tracker::Tracker;
 use crate::native::engine::{self, Engine, Scripts, Waiters};
 use crate::native::net::{Allowance, dial};
 use crate::native::{Error, Result};
@@ -81,6 +82,7 @@ pub(super) struct Shared {
     /// While memory is full, the one caller that holds this may read a request to its end.
     pub overdraft: Arc<Semaphore>,
     pub barrier: Barrier,
+    pub tracker: Arc<Tracker>,
     pub shutdown: CancellationToken,
     pub started: Instant,
     /// The id of the deployment that it serves.
@@ -109,6 +111,7 @@ impl Shared {
             callers: AtomicUsize::new(0),
             overdraft: Arc::new(Semaphore::new(1)),
             barrier: Barrier::default(),
+            tracker: Arc::default(),
             shutdown: CancellationToken::new(),
             started: Instant::now(),
             deployment: OnceLock::new(),
@@ -128,7 +131,7 @@ impl Shared {
 
     /// The first engine to ask listens for all.
     pub fn start_fanout(&self, engine: &Arc<Engine>) {
-        self.fanout.get_or_init(|| Arc::new(Fanout::new(engine, self.memory.clone())));
+        self.fanout.get_or_init(|| Arc::new(Fanout::new(engine, self.memory.clone(), self.tracker.clone())));
     }
 
     pub fn fanout(&self) -> &Arc<Fanout> {

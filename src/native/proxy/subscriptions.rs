@@ -22,7 +22,7 @@ type Named = Vec<(Vec<u8>, SubscriberId)>;
 /// Dropping it ends them.
 pub(super) struct Subscriptions {
     fanout: Arc<Fanout>,
-    pub mailbox: Mailbox,
+    mailbox: Mailbox,
     /// By topic.
     names: [BTreeMap<Vec<u8>, SubscriberId>; 3],
     charge: Charge,
@@ -38,13 +38,20 @@ struct Unconfirmed {
 }
 
 impl Subscriptions {
-    pub fn new(fanout: Arc<Fanout>, allowance: &Arc<Allowance>) -> Self {
-        let (mailbox, charge) = (Mailbox::default(), allowance.charge());
-        Self { fanout, mailbox, names: Default::default(), charge, unconfirmed: VecDeque::new() }
+    pub fn new(fanout: Arc<Fanout>, mailbox: Mailbox, allowance: &Arc<Allowance>) -> Self {
+        Self { fanout, mailbox, names: Default::default(), charge: allowance.charge(), unconfirmed: VecDeque::new() }
     }
 
     pub fn is_empty(&self) -> bool {
         self.names.iter().all(BTreeMap::is_empty)
+    }
+
+    /// Whether the caller has been told of any that it still has.
+    pub fn is_confirmed(&self) -> bool {
+        let count = |subscribes: bool| -> usize {
+            self.unconfirmed.iter().filter(|it| it.subscribes == subscribes).map(|it| it.subscriptions.len()).sum()
+        };
+        self.names.iter().map(BTreeMap::len).sum::<usize>() + count(false) > count(true)
     }
 
     pub fn unconfirmed(&self) -> usize {

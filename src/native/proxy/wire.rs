@@ -34,6 +34,8 @@ pub(super) struct Wire {
     read_bytes: usize,
     /// When the caller said that it would send no more.
     pub ended_at: Option<Instant>,
+    /// When it last sent anything while earlier commands were waiting.
+    pub heard_at: Instant,
     /// Whether the socket would not take all of `out`.
     pub is_clogged: bool,
     pub allowance: Arc<Allowance>,
@@ -59,6 +61,7 @@ impl Wire {
             out,
             read_bytes: LEAST_READ_BYTES,
             ended_at: None,
+            heard_at: Instant::now(),
             is_clogged: false,
             allowance,
             charged: 0,
@@ -67,13 +70,14 @@ impl Wire {
         }
     }
 
+    /// The replies for a caller that has gone are thrown away. As in Redis, the commands that it has sent still run.
     #[inline]
-    pub fn poll_write(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
-        match self.out.poll_write(&mut self.socket, cx) {
-            Poll::Ready(Err(_)) => return Err(End::Lost),
-            outcome => self.is_clogged = outcome.is_pending(),
+    pub fn poll_write(&mut self, cx: &mut Context<'_>) {
+        let outcome = self.out.poll_write(&mut self.socket, cx);
+        if let Poll::Ready(Err(_)) = outcome {
+            self.out = Outbox::default();
         }
-        Ok(())
+        self.is_clogged = outcome.is_pending();
     }
 
     /// Reads once if memory allows, and says whether there is news. The command in hand is known to be `expected` bytes
@@ -105,10 +109,9 @@ impl Wire {
         let room = self.input.capacity() - self.input.len();
         match tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut (&mut self.input).limit(most)) {
             Poll::Pending => return Ok(false),
-            Poll::Ready(Ok(0)) => self.ended_at = Some(Instant::now()),
+            Poll::Ready(Ok(0) | Err(_)) => self.ended_at = Some(Instant::now()),
             Poll::Ready(Ok(length)) if length == room => self.read_bytes = (self.read_bytes * 2).min(MOST_READ_BYTES),
             Poll::Ready(Ok(_)) => {}
-            Poll::Ready(Err(_)) => return Err(End::Lost),
         }
         Ok(true)
     }

@@ -130,7 +130,7 @@ async fn run(
         };
         match engine.when_ready(started, start).await {
             Ok(Next::Slow) => {
-                let reply = Box::pin(caller.run_slowly(first)).await.transpose()?;
+                let reply = Box::pin(caller.run_slowly(first, &Default::default())).await.transpose()?;
                 caller.session.answer(reply);
             }
             Ok(Next::Barrier) => {
