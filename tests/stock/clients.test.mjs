@@ -17,10 +17,9 @@ const WORKLOAD = ["pipeline", "transaction", "script", "pop", "message"];
 const UNORDERED = ["deleted", "expired"];
 
 async function buildClients(scratch) {
-  const go = join(scratch, "go-redis");
   const [java] = await Promise.all([
     compileJava(globSync(`${FOLDER}/*.java`), process.env.CLIENT_JARS),
-    run("go", ["build", "-buildvcs=false", "-o", go], { cwd: `${FOLDER}/go`, env: { ...process.env, CGO_ENABLED: "0" } }),
+    run("go", ["build", "-buildvcs=false", "-o", `${scratch}/`, "./..."], { cwd: `${FOLDER}/go`, env: { ...process.env, CGO_ENABLED: "0" } }),
   ]);
   const session = [...java, "WithSpringSession"];
   return [
@@ -29,7 +28,8 @@ async function buildClients(scratch) {
     { name: "redis-py", command: ["python3", `${FOLDER}/redis_py.py`] },
     { name: "ioredis", command: ["node", `${FOLDER}/ioredis.mjs`] },
     { name: "node-redis", command: ["node", `${FOLDER}/node-redis.mjs`] },
-    { name: "go-redis", command: [go] },
+    { name: "go-redis", command: [join(scratch, "stock")] },
+    { name: "rueidis", command: [join(scratch, "rueidis")], kinds: ["cached"] },
     { name: "redis-rs", command: [join(dirname(CLI), "examples", "stock-redis-rs")] },
     { name: "redis-cli", command: ["bash", `${FOLDER}/redis-cli.sh`] },
     { name: "BullMQ", command: ["node", `${FOLDER}/bullmq.mjs`], kinds: ["added", "worked", "completed"] },

@@ -81,7 +81,7 @@ impl Settings {
         for prefix in std::mem::take(&mut self.prefixes) {
             if let Some(other) = all.iter().find(|other| other.starts_with(&prefix) || prefix.starts_with(other)) {
                 let (prefix, other) = (prefix.escape_ascii(), other.escape_ascii());
-                return Err(invalid(&format!("Prefix '{other}' overlaps with prefix '{prefix}' of the same client")));
+                return Err(invalid(&format!("Prefix '{prefix}' overlaps with prefix '{other}' of the same client")));
             }
             all.push(prefix);
         }

@@ -23,7 +23,8 @@ public class WithJedis extends Workload {
                 report("message", List.of(message));
             }
         };
-        new Thread(() -> client.subscribe(listener, id)).start();
+        // Jedis leaves it to the program to subscribe again after a lost connection.
+        repeat(() -> client.subscribe(listener, id));
         subscribed.await();
         repeat(() -> {
             while (true) report("pop", client.blpop(0, key("jobs")).subList(1, 2));
