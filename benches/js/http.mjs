@@ -39,7 +39,8 @@ async function startProxy() {
   const entries = shards.map(({ address }, index) => ({ name: `shard-${index}`, primary: address }));
   writeFileSync(file, JSON.stringify({ keys: ["cart:<id>"], shards: entries }));
   const ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
-  const line = await start(binary, ["--topology", file, "proxy", "--json", "--threads", "1", ...ports]);
+  const state = ["--state", `${file}.state`];
+  const line = await start(binary, ["--topology", file, "proxy", "--json", "--threads", "1", ...ports, ...state]);
   return `http://${JSON.parse(line).ports.find(({ kind }) => kind === "http").address}`;
 }
 

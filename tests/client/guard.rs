@@ -34,10 +34,12 @@ async fn a_file_with_a_shard_added_removed_reordered_or_swapped_gives_right_answ
     fill(&file).await;
     let mut reordered = file.clone();
     reordered["shards"].as_array_mut().unwrap().reverse();
-    for edited in [file_of([&a, &b, &c]), file_of([&a]), file_of([&b, &a]), reordered] {
+    for edited in [file_of([&a, &b, &c]), file_of([&a]), reordered] {
         assert_serves(&edited).await;
         Cli::new(&edited).run("doctor").fails().says("the file is ahead of the servers");
     }
+    assert_serves(&file_of([&b, &a])).await;
+    Cli::new(&file_of([&b, &a])).run("doctor").fails().says("holds the data of shard b; correct the addresses");
     assert_eq!(c.run::<u32>("DBSIZE"), 0);
 }
 

@@ -5,6 +5,7 @@ mod caller;
 mod fleet;
 mod history;
 mod moments;
+mod operators;
 mod process;
 mod sabotage;
 mod stage;

@@ -165,7 +165,7 @@ fn a_shard_that_joins_again_crashes_before_it_has_saved_that_it_was_cleared() {
     shrink(&mut stage);
     // Under modulo other ids come to it than those that it had.
     stage.begin_round(&[0, 1, 2]);
-    stage.shards[SOURCE].relay().set(|faults| faults.holds = Some("TRACKING".to_owned()));
+    stage.shards[SOURCE].relay().set(|faults| faults.holds = Some("BCAST".to_owned()));
     let mut migrator = stage.migrate("--modulo");
     stage.shards[SOURCE].relay().wait_until_holding();
     crash(TARGET)(&mut stage);
@@ -189,7 +189,7 @@ fn a_client_knows_of_a_migration_that_died_at_its_first_write_while_another_runs
     sleep_ms(500);
     file["shards"] = json!([stage.shards[SOURCE].entry(), stage.shards[TARGET].entry()]);
     stage.cli.save("topology.json", &file);
-    let migrator = reach(&mut stage, (TARGET, "BGSAVE"));
+    let migrator = reach(&mut stage, (TARGET, "*1\r\n$6\r\nBGSAVE"));
     sleep_ms(300);
     go_on(&stage, (TARGET, ""));
     stage.finish(migrator);

@@ -72,7 +72,7 @@ struct Storm {
     failed_runs: u32,
 }
 
-fn setting(name: &str) -> Option<u64> {
+pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
@@ -166,7 +166,7 @@ impl Storm {
             && self.stage.diary.iter().any(|line| line.contains("was found empty"));
         let doubtful = self.involved.iter().filter(|_| is_in_doubt);
         let accepted = String::from_iter(doubtful.map(|&shard| format!("--accept-restart {} ", name(shard))));
-        let next = self.stage.migrate(&if self.is_cancelling { "--cancel".to_owned() } else { accepted + self.flags });
+        let next = self.stage.migrate(&(accepted + if self.is_cancelling { "--cancel" } else { self.flags }));
         std::mem::replace(&mut self.migrator, next)
     }
 

@@ -38,7 +38,7 @@ export async function startDeployment(settings) {
   }
 
   async function startProxy({ env = TOKENS, http = "127.0.0.1:0", args = [] } = {}) {
-    const ports = ["--listen", "127.0.0.1:0", "--http", http];
+    const ports = ["--listen", "127.0.0.1:0", "--http", http, "--state", temporaryFolder()];
     const proxy = spawn(CLI, ["--topology", file, "proxy", "--json", "--threads", "2", ...ports, ...args], { env });
     const ended = once(proxy, "close");
     let log = "";

@@ -137,7 +137,7 @@ fn when_every_server_goes_back_to_before_growth_the_migration_is_made_again() {
     restore(&mut a, &backups[0]);
     restore(&mut b, &backups[1]);
     restart_empty(&mut c);
-    assert_eq!(count(&cli.load("topology.json"), "old"), IDS);
+    cli.run("exec 1 GET k:1:v").fails().says("gone back");
     cli.run("doctor").fails().says("gone back");
     cli.run("repair --yes").fails().says("shardwise migrate");
     cli.run("migrate --yes").succeeds();
@@ -194,7 +194,8 @@ fn the_newest_placement_that_a_client_knows_outlives_every_record() {
         cli.run("plan --to next.json --rebalance --out moving.json").succeeds();
         let (moving, callers) = (cli.load("moving.json"), Callers::start(&cli.load("moving.json")));
         cli.run("-t moving.json migrate --yes --out topology.json").succeeds();
-        callers.await_service();
+        // A client reads the records twice a second.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         for server in &mut shards {
             if flushes { server.exec("FLUSHALL") } else { restart_empty(server) }
         }
@@ -322,7 +323,7 @@ fn a_lost_shard_is_revived_at_a_new_address() {
     restore(&mut spare, &back_up(&b));
     b.kill();
     edit(&cli, |file| file["shards"][1]["primary"] = new.address().into());
-    cli.run("adopt --yes").succeeds().says("To be accepted: the new server of shard b is empty");
+    cli.run("adopt --yes").succeeds().says("To be accepted: the primary of shard b is down");
     cli.run(&format!("repair --yes --force --revive b --from {}", spare.address())).succeeds();
     assert_eq!(count(&first, "old"), IDS);
 }

@@ -3,7 +3,11 @@
 
 mod backups;
 mod doctor;
+mod fencing;
+mod last_copies;
 mod looking;
+mod old_layouts;
+mod partitions;
 mod primaries;
 mod repair;
 mod retired;

@@ -47,7 +47,7 @@ fn an_empty_server_takes_over_a_shard_with_a_password_and_a_full_one_is_refused(
         (file["deployment"], file["epoch"]) = (exported["deployment"].clone(), exported["epoch"].clone())
     });
     edit(&cli, |file| place(file, &new, &[]));
-    cli.run("migrate --yes").fails().says("every server in the file is empty").says("replica");
+    cli.run("migrate --yes").fails().says("every server in the file is empty").says("--from");
     edit(&cli, |file| place(file, &new, &[&old]));
     cli.run("migrate --yes").succeeds().says("as its replica");
     direct(&old).wait_until_following(&direct(&new));
@@ -311,13 +311,17 @@ fn a_pause_that_an_interrupted_switch_has_left_does_not_stop_a_promotion() {
 }
 
 #[test]
-fn callers_follow_a_primary_that_has_become_the_replica_of_its_replica() {
+fn a_failover_by_hand_is_adopted_with_no_write_lost() {
     let [old, b] = servers();
     let (new, mut first) = (replica_of(&old), file_of([&old, &b]));
     place(&mut first, &old, &[&new]);
-    let callers = Callers::start(&first);
+    let (cli, callers) = (Cli::new(&first), Callers::start(&first));
     new.wait_until_following(&old);
     old.exec("FAILOVER");
     old.wait_until_following(&new);
-    callers.await_service();
+    cli.run("doctor").fails().says("shardwise adopt");
+    edit(&cli, |file| place(file, &new, &[&old]));
+    assert!(!cli.run("adopt --yes").succeeds().stderr.contains("To be accepted"));
+    assert_eq!(callers.stop().setbacks, 0);
+    await_health(&cli);
 }

@@ -7,7 +7,7 @@ use shardwise::native::admin::Adoption;
 use shardwise::native::local::LocalServer;
 
 /// A deployment whose shard `a` has a primary and one replica.
-fn with_replica(old: &LocalServer, new: &LocalServer, others: &[&LocalServer]) -> (Value, Cli) {
+pub fn with_replica(old: &LocalServer, new: &LocalServer, others: &[&LocalServer]) -> (Value, Cli) {
     let mut first = file_of([&[old], others].concat());
     place(&mut first, old, &[new]);
     fill(&first, "before");

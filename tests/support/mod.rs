@@ -231,6 +231,7 @@ impl Cli {
             .args(line.split(' '))
             .current_dir(self.folder.path())
             .env("TMPDIR", self.folder.path())
+            .env("XDG_STATE_HOME", self.folder.path().join("state"))
             .env_remove("SHARDWISE_TOPOLOGY")
             .env_remove("RUST_BACKTRACE")
             .envs(self.env.clone());

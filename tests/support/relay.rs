@@ -17,6 +17,8 @@ pub struct Faults {
     /// In requests the first text becomes the second, of the same length, to break a protocol on purpose.
     pub rewrites: Option<(&'static str, &'static str)>,
     pub is_holding: bool,
+    upstream: Option<String>,
+    is_partitioned: bool,
     is_closed: bool,
     streams: Vec<TcpStream>,
 }
@@ -36,7 +38,10 @@ impl Relay {
         let (shared, upstream) = (relay.shared.clone(), server.address());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.0.lock().unwrap().is_closed) {
-                if let Ok(server) = TcpStream::connect(&upstream) {
+                let upstream = shared.0.lock().unwrap().upstream.clone().unwrap_or_else(|| upstream.clone());
+                if !shared.0.lock().unwrap().is_partitioned
+                    && let Ok(server) = TcpStream::connect(upstream)
+                {
                     join(client, server, shared.clone());
                 }
             }
@@ -55,6 +60,17 @@ impl Relay {
 
     pub fn wait_until_holding(&self) {
         super::eventually("the relay holds a request", || self.shared.0.lock().unwrap().is_holding);
+    }
+
+    /// New connections go to another server, as when a host name moves.
+    pub fn lead_to(&self, server: &LocalServer) {
+        self.set(|faults| faults.upstream = Some(server.address()));
+    }
+
+    /// While it is partitioned, it takes no connection.
+    pub fn partition(&self, is_partitioned: bool) {
+        self.set(|faults| faults.is_partitioned = is_partitioned);
+        self.cut();
     }
 
     /// Cuts every open connection.

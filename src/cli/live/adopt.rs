@@ -11,7 +11,7 @@ use shardwise::native::{Error, Listing};
 use shardwise::topology::TopologyFile;
 use std::process::ExitCode;
 
-/// Record what this file says, on your word
+/// Write this topology to the servers without moving data
 ///
 /// Clients refuse servers that hold data and have no record until this has run once. It also records a primary that was
 /// replaced by hand, and accepts a loss of data that `doctor` has found.
@@ -58,7 +58,13 @@ impl Args {
             eprintln!("The earlier primary at {address} is retired. Its keys stay, and clients no longer use it.");
         }
         for address in adoption.silent_servers() {
-            eprintln!("The earlier primary at {address} did not answer. Should it come back, clients will not use it.");
+            eprintln!("The earlier primary at {address} did not answer. Should it come back, it is put out of use.");
+        }
+        if let Some(original) = adoption.copied_deployment() {
+            eprintln!(
+                "The servers hold backups of deployment {original}, and become a new deployment, which its clients will not \
+                 follow. To replace it instead, stop its servers, and put \"deployment\": \"{original}\" in the file."
+            );
         }
         let purges = adoption.purges() && adoption.silent_servers().next().is_none() && !self.force;
         let purge = if purges { ", and delete every key that may be stale under it" } else { "" };

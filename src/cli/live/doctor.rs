@@ -8,7 +8,7 @@ use shardwise::native::Phase;
 use shardwise::native::admin::{NodeReport, NodeRole, diagnose};
 use std::process::ExitCode;
 
-/// Hold the live servers against the topology, changing nothing
+/// Compare the servers with the topology file, changing nothing
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  shardwise doctor\n  API_TOKEN=… shardwise doctor --worker http://127.0.0.1:8787")]
 pub struct Args {

@@ -60,6 +60,10 @@ impl Display {
                     bytes(size)
                 ));
             }
+            Event::Kept { shard, keys } => say(format!(
+                "Kept {} on shard {shard} that a script or another program wrote there after the cut-over. Run `shardwise repair`.",
+                counted(keys, "key")
+            )),
             Event::Retrying { cause } => say(format!("Trying again, since {cause}")),
             _ => {}
         }

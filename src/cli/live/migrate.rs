@@ -33,6 +33,9 @@ pub struct Args {
     /// Where to write the resulting topology [default: the file itself; for a moving file, its name ending in .final.json]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Where the deployment is now, if the file no longer leads there or lacks the login of a shard that is removed
+    #[arg(long, value_name = "ADDRESS|FILE")]
+    from: Option<String>,
     /// Only check, reading every key, and change nothing
     #[arg(long, conflicts_with = "cancel")]
     check: bool,
@@ -91,7 +94,9 @@ impl Args {
 
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let listing = context.load_listing()?;
-        let migration = Migration::new(listing.clone(), self.options())?;
+        let with_source =
+            self.from.iter().try_fold(listing.clone(), |listing, source| listing.starting_from(source))?;
+        let migration = Migration::new(with_source, self.options())?;
         if self.cancel {
             let was_at_rest = migration.live_file().await.is_ok_and(|live| live.previous.is_none());
             migration.cancel().await?;

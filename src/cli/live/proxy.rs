@@ -5,6 +5,7 @@ use anyhow::Result;
 use shardwise::native::proxy::{Options, Port, PortKind, Proxy};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Serve the shards as one Redis, to clients in any language
@@ -52,6 +53,9 @@ pub struct Args {
     /// The same for all callers together
     #[arg(long, value_name = "MIB", default_value_t = (Options::default().max_bytes >> 20) as u32, value_parser = clap::value_parser!(u32).range(1..))]
     max_memory: u32,
+    /// Where to remember the topology across restarts [default: shardwise in XDG_STATE_HOME, or in ~/.local/state]
+    #[arg(long, value_name = "FOLDER")]
+    state: Option<PathBuf>,
     /// The least important events to log on stderr
     #[arg(long, value_name = "LEVEL", env = "SHARDWISE_LOG", default_value = "info")]
     log: tracing::Level,
@@ -65,6 +69,11 @@ fn address(text: &str) -> Result<SocketAddr, String> {
         .ok()
         .and_then(|found| found.min_by_key(SocketAddr::is_ipv6))
         .ok_or_else(|| "write HOST:PORT, such as 127.0.0.1:6380".to_owned())
+}
+
+fn default_state_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("shardwise"))
 }
 
 impl Args {
@@ -84,6 +93,10 @@ impl Args {
         (options.max_caller_bytes, options.max_bytes) =
             ((self.max_caller_memory as usize) << 20, (self.max_memory as usize) << 20);
         options.watched_file = Some(context.topology.clone());
+        options.state_folder = self.state.or_else(default_state_folder);
+        if options.state_folder.is_none() {
+            tracing::warn!("there is no home folder, so a restart forgets the topology; name a folder with --state");
+        }
 
         let mut stop = std::pin::pin!(stop_signal());
         let proxy = tokio::select! {

@@ -32,7 +32,7 @@ pub struct Args {
     /// Only list every misplaced key, and exit with 1 if there is any
     #[arg(long)]
     check: bool,
-    /// Save each key that is taken off a shard in this folder, one file for each shard
+    /// Save each key that is taken off a shard in this folder, one file for each shard [default: those that are deleted, in shardwise-deleted-TIME]
     #[arg(long, value_name = "FOLDER")]
     save: Option<PathBuf>,
     /// Save and delete the keys that would be sent home, and those that conflict
@@ -75,10 +75,9 @@ impl Args {
         }
         if !self.revive.is_empty() {
             eprintln!("Revived keys are as the backup has them, and those that were deleted since then return.");
-        } else if plan.fates.stale > 0 && self.save.is_none() {
-            eprintln!(
-                "Stale copies are deleted for good. --save FOLDER keeps them, and --revive SHARD sends them home."
-            );
+        }
+        if let Some(folder) = repair.deleted_keys_folder().filter(|_| plan.fates.stale + plan.fates.delete > 0) {
+            eprintln!("The keys to delete are first saved in {}.", folder.display());
         }
         confirm("Repair?", self.yes || found == 0)?;
 

@@ -192,6 +192,15 @@ pub(crate) async fn take(
     Ok(Census { unmatched: unmatched.finish(), misplaced: misplaced.finish(), hidden: hidden.finish(), ..census })
 }
 
+/// Whether callers who go by these rules find a key on this shard.
+pub(crate) fn is_in_view(deployment: &Deployment, rules: &KeyRules, key: &[u8], holder: usize) -> bool {
+    match rules.owner(key) {
+        KeyOwner::Id { id, .. } => deployment.owner(Unit::Id(crate::hash(&id))) == holder,
+        KeyOwner::Pinned(_) => true,
+        KeyOwner::Unmatched => false,
+    }
+}
+
 /// A stream or a module's key cannot be copied in pieces.
 async fn goes_whole(server: &Connection, key: &[u8]) -> Result<bool> {
     let kind: String = server.query(redis::cmd("TYPE").arg(key)).await?;
@@ -244,7 +253,7 @@ impl<'a> Tally<'a> {
                 Standing::Misplaced => self.misplaced.add(&key, is_home),
                 _ => {}
             }
-            if self.would_hide(&key, &owner, holder) {
+            if self.would_hide(&key, &owner, holder, standing) {
                 self.hidden.add(&key, is_home);
             }
             let target = if let Standing::Leaving(target) = standing { Some(target) } else { None };
@@ -261,9 +270,12 @@ impl<'a> Tally<'a> {
         measured
     }
 
-    /// A key that the new rules give to an id is in view if it is not misplaced. The others need this look.
-    fn would_hide(&self, key: &[u8], owner: &KeyOwner<'_>, holder: usize) -> bool {
+    /// Whether callers find a key on this shard under the earlier rules, and would not under the new ones.
+    fn would_hide(&self, key: &[u8], owner: &KeyOwner<'_>, holder: usize, standing: Standing) -> bool {
         let deployment = self.method.deployment;
+        if standing == Standing::Misplaced {
+            return self.method.earlier_rules.is_some_and(|rules| is_in_view(deployment, rules, key, holder));
+        }
         match (self.method.earlier_rules.map(|rules| rules.owner(key)), owner) {
             (Some(KeyOwner::Id { id, .. }), KeyOwner::Pinned(_)) => {
                 deployment.pinned_of_pair(deployment.origin.index(crate::hash(&id))) != Some(Unit::Pinned(holder))

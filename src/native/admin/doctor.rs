@@ -1,13 +1,13 @@
-//! Holds the live servers against their records and against a file, changing nothing.
+//! Compares the live servers with their records and with a file, changing nothing.
 
 use super::census::{self, Method, Sizing, list_shapes};
 use super::inspection::{Node, NodeReport, NodeRole, inspect};
-use super::site::Site;
+use super::snapshot::ClusterSnapshot;
 use crate::Shard;
+
 use crate::native::guard::layout::{Member, Place};
 use crate::native::guard::record::{Loss, Record};
-use crate::native::guard::survey::Survey;
-use crate::native::guard::{self, Listing, reach};
+use crate::native::guard::{self, Listing};
 use crate::native::net::{Network, concurrently};
 use crate::native::{Error, Phase};
 use crate::topology::TopologyFile;
@@ -43,13 +43,13 @@ pub struct Diagnosis {
 pub async fn diagnose(topology: impl Into<Listing>) -> Diagnosis {
     let (network, listing) = (Network::default(), topology.into());
     let mut diagnosis = Diagnosis::default();
-    let looked = Site::look(&network, &listing).await;
+    let looked = ClusterSnapshot::look(&network, &listing).await;
     let mut shards = Vec::new();
     match &looked {
-        Ok((site, survey)) => {
-            shards.extend(site.findings.iter().map(|finding| finding.shard.clone()));
-            diagnosis.judge_records(site, survey);
-            diagnosis.sample_keys(site).await;
+        Ok(snapshot) => {
+            shards.extend(snapshot.findings.iter().map(|finding| finding.shard.clone()));
+            diagnosis.judge_records(snapshot);
+            diagnosis.sample_keys(snapshot).await;
         }
         Err(error) => diagnosis.problems.push(error.to_string()),
     }
@@ -74,64 +74,65 @@ impl Diagnosis {
         }
     }
 
-    fn judge_records(&mut self, site: &Site<'_>, survey: &Survey) {
-        let (deployment, listing) = (&site.deployment, site.listing);
-        if survey.deployment.is_none() {
+    fn judge_records(&mut self, snapshot: &ClusterSnapshot<'_>) {
+        let ClusterSnapshot { deployment, listing, discovery, .. } = snapshot;
+        if discovery.deployment.is_none() {
             return self.warnings.push("the servers are empty and unmarked; their first use will mark them".to_owned());
         }
         self.epoch = Some(deployment.epoch).filter(|&epoch| epoch > 0);
-        self.record = (0..site.findings.len()).find_map(|index| Some(site.primary(index).ok()?.record.clone()));
-        self.live = Some(site.file(deployment));
-        self.migration = phase(site);
+        self.record = (0..snapshot.findings.len()).find_map(|index| Some(snapshot.primary(index).ok()?.record.clone()));
+        self.live = Some(snapshot.file(deployment));
+        self.migration = phase(snapshot);
         self.problems.extend(guard::difference(deployment, listing));
         for (index, member) in deployment.shards.iter().enumerate() {
-            match site.primary(index) {
+            match snapshot.primary(index) {
                 Ok(primary) => {
                     self.problems.extend(primary.record.own.loss.as_ref().map(|loss| describe_loss(&member.name, loss)))
                 }
                 Err(error) => {
                     self.add_problem(error.to_string());
                     if matches!(error, Error::Unavailable(_)) && member.place.primary.is_some() {
-                        let answers = survey.at(site.shard(index)).is_some_and(|visit| visit.seen.is_ok());
+                        let answers = discovery.at(snapshot.shard(index)).is_some_and(|probe| probe.status.is_ok());
                         self.problems.push(describe_outage(member, answers));
                     }
                 }
             }
-            let Some(listed) = reach::elsewhere(member, listing) else { continue };
-            let (name, recorded, place) = (&member.name, &member.place, Place::of(&listed));
-            let claimant = survey.at(&listed).and_then(|visit| Some(visit.claim(name)?.0));
-            let is_same =
-                claimant.is_some_and(|seen| site.primary(index).is_ok_and(|it| it.seen.is_same_process(seen)));
-            if site.is_alias(index) || is_same && recorded.primary.is_some() && place.primary.is_some() {
+        }
+        for succession in snapshot.successions() {
+            let (Member { name, place: recorded, .. }, place) =
+                (&deployment.shards[succession.index], Place::of(&succession.listed));
+            if succession.is_alias(deployment) {
                 self.warnings
                     .push(format!("the file reaches shard {name} at {place}, and the servers know it at {recorded}"));
-            } else if claimant.is_some_and(|seen| !is_same && !seen.is_half_promoted())
-                && !guard::is_out_of_date(deployment, listing)
-            {
-                self.problems.push(format!(
-                    "shard {name} has two primaries: clients use {recorded}, and the file names {place}; to retire the \
-                     first, run `shardwise adopt`"
-                ));
-            } else {
-                let remedy = guard::remedy(deployment, listing);
-                let place = if place.to_string() == recorded.to_string() {
-                    "other Sentinels".to_owned()
-                } else {
-                    place.to_string()
-                };
-                self.problems.push(format!("shard {name} is at {recorded}, and the file names {place}; {remedy}"));
+                continue;
             }
+            let is_dated = guard::is_out_of_date(deployment, listing);
+            let advice = if is_dated { guard::remedy(deployment, listing) } else { succession.advice() };
+            let place = if place.to_string() == recorded.to_string() {
+                "other Sentinels".to_owned()
+            } else {
+                place.to_string()
+            };
+            self.problems.push(format!("shard {name} is at {recorded}, and the file names {place}; {advice}"));
         }
+        self.problems.extend(snapshot.deposed.iter().map(|deposed| {
+            format!(
+                "the earlier primary of shard {} is back at {}, and could take writes from clients with an old file; run \
+                 `shardwise migrate`, which fences it",
+                deposed.record.shard(),
+                deposed.status.address
+            )
+        }));
     }
 
     /// A caller with an old shard list shows only in the keys that it writes.
-    async fn sample_keys(&mut self, site: &Site<'_>) {
-        let deployment = &site.deployment;
+    async fn sample_keys(&mut self, snapshot: &ClusterSnapshot<'_>) {
+        let deployment = &snapshot.deployment;
         if deployment.rules.keys.is_empty() || deployment.rules.disposable {
             return;
         }
-        let connections = concurrently((0..site.findings.len()).map(|index| site.connect(index))).await;
-        let has_stale_keys = |index| matches!(site.loss(index), Some(Loss::Restored { .. }));
+        let connections = concurrently((0..snapshot.findings.len()).map(|index| snapshot.connect(index))).await;
+        let has_stale_keys = |index| snapshot.loss(index).is_some();
         let primaries = connections
             .iter()
             .enumerate()
@@ -199,8 +200,9 @@ fn risks(servers: &[Node<'_>]) -> Vec<String> {
 fn describe_outage(member: &Member, answers: bool) -> String {
     if answers {
         return format!(
-            "shard {} has no primary; if a restart has undone the promotion of {}, run REPLICAOF NO ONE on it, remove replicaof \
-             from its configuration, and run `shardwise migrate`",
+            "shard {} has no primary, since {} is a replica; if another server has taken over from it, name that one in the file \
+             and run `shardwise adopt`; if a restart has undone its promotion, run REPLICAOF NO ONE on it, remove replicaof from \
+             its configuration, and run `shardwise migrate`",
             member.name, member.place
         );
     }
@@ -219,19 +221,19 @@ fn way_round(command: &str) -> &'static str {
     }
 }
 
-pub(crate) fn phase(site: &Site<'_>) -> Option<Phase> {
-    let has_taken = |index| site.primary(index).is_ok_and(|primary| !primary.record.own.handover.taken.is_empty());
-    match &site.deployment.migration {
+pub(crate) fn phase(snapshot: &ClusterSnapshot<'_>) -> Option<Phase> {
+    let has_taken = |index| snapshot.primary(index).is_ok_and(|primary| !primary.record.own.handover.taken.is_empty());
+    match &snapshot.deployment.migration {
         Some(migration)
-            if migration.inherited || !migration.moved.is_empty() || (0..site.findings.len()).any(has_taken) =>
+            if migration.inherited || !migration.moved.is_empty() || (0..snapshot.findings.len()).any(has_taken) =>
         {
             Some(Phase::Moving)
         }
         Some(_) => Some(Phase::Fenced),
         None => {
-            let listed = site.listing.listed();
+            let listed = snapshot.listing.listed();
             listed.previous().map(|previous| {
-                if previous.is_equivalent(&site.deployment.placement) { Phase::Waiting } else { Phase::Settled }
+                if previous.is_equivalent(&snapshot.deployment.placement) { Phase::Waiting } else { Phase::Settled }
             })
         }
     }
@@ -241,7 +243,8 @@ pub(crate) fn describe_loss(shard: &str, loss: &Loss) -> String {
     match loss {
         Loss::Emptied => format!(
             "shard {shard} was found empty, so its data has been lost; restore a backup, or take its keys from older data with \
-             `shardwise repair --revive {shard} --from ADDRESS`, and accept what is still missing with `shardwise adopt`"
+             `shardwise repair --revive {shard} --from ADDRESS`, which needs no --from if a migration has yet to trim them from \
+             their sources, and accept what is still missing with `shardwise adopt`"
         ),
         Loss::Restored { had, lacks_ids: true } => format!(
             "shard {shard} has loaded data from epoch {}, and lacks the ids that it has gained since, which are refused; \

@@ -1,6 +1,6 @@
 //! A server outside the deployment that holds some of its old data: a loaded backup, or a shard that has retired.
 
-use super::site::Site;
+use super::snapshot::ClusterSnapshot;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::record::Record;
 use crate::native::guard::store;
@@ -22,27 +22,27 @@ pub(super) struct Donor {
 
 impl Donor {
     /// It is reached with the login and the database of the shard at position `like`, unless its address has others.
-    pub async fn open(site: &Site<'_>, like: usize, text: &str) -> Result<Self> {
+    pub async fn open(snapshot: &ClusterSnapshot<'_>, like: usize, text: &str) -> Result<Self> {
         if std::path::Path::new(text).is_file() {
             return Err(Error::Config(format!(
                 "{text} is a file; load it on a spare server, and name that server with --from"
             )));
         }
-        let shard = site.shard(like);
+        let shard = snapshot.shard(like);
         let (settings, unread) =
             (shard.settings(), |_| Error::Config("write --from as HOST:PORT or a Redis URL".to_owned()));
         let (address, database) = Address::parse(text, 6379, settings.tls, &settings.credentials).map_err(unread)?;
-        let mut server = site.network.connect_for_long_work(shard, &address).await?;
+        let mut server = snapshot.network.connect_for_long_work(shard, &address).await?;
         server.server = address.to_string().into();
         if let Some(database) = database {
             server.query::<()>(redis::cmd("SELECT").arg(database)).await?;
         }
         let (record, info) = (store::read(&server).await?.record, store::read_info(&server, "default").await?);
         let is_live = |shard| {
-            site.primary(shard).is_ok_and(|it| {
-                it.seen.address.is_same_server(&address)
-                    || info.follows(&it.seen.info)
-                    || info.is_same_process(&it.seen.info)
+            snapshot.primary(shard).is_ok_and(|it| {
+                it.status.address.is_same_server(&address)
+                    || info.follows(&it.status.info)
+                    || info.is_same_process(&it.status.info)
             })
         };
         let refuse = |cause: &str| {
@@ -51,9 +51,9 @@ impl Donor {
             )))
         };
         let Some(record) = record else { return refuse("has no placement record in this database") };
-        if !record.deployment.is_same_deployment(&site.deployment) {
+        if !record.deployment.is_same_deployment(&snapshot.deployment) {
             return refuse("holds the data of another deployment");
-        } else if (0..site.findings.len()).any(is_live) {
+        } else if (0..snapshot.findings.len()).any(is_live) {
             return refuse("is a server of the deployment itself");
         }
         let had = record.deployment.position(record.shard()).map(|position| (record.holdings(), position));
@@ -62,7 +62,7 @@ impl Donor {
             server,
             epoch: record.epoch(),
             had,
-            heir: heir(&record, &site.deployment),
+            heir: heir(&record, &snapshot.deployment),
         })
     }
 

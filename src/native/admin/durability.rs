@@ -1,6 +1,7 @@
 //! Waits until what a primary holds would outlast its failover or its crash.
 
 use crate::native::guard::layout::Rules;
+use crate::native::guard::lineage::online_replicas;
 use crate::native::net::{Connection, Info, convert, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::{Duration, Instant};
@@ -88,19 +89,32 @@ pub(crate) async fn make_lasting(primary: &Connection, listed: usize, patience: 
 
 /// Waits for the replicas that are connected and that no file lists. `writer` must have made the last write.
 async fn replicate_to_unlisted(writer: &Connection, listed: usize, patience: Duration) -> Result<()> {
-    let info = writer.info("replication").await?;
-    let online =
-        info.fields().filter(|(name, state)| name.starts_with("slave") && state.contains("state=online")).count();
+    let (started, info) = (Instant::now(), writer.info("replication").await?);
+    let (online, offset) = (online_replicas(&info, "offset").count(), info.number("master_repl_offset"));
+    let (patience, mut caught_up) = (patience.min(writer.timeout / 2), 0);
     if online <= listed {
         return Ok(());
     }
-    let patience = patience.min(writer.timeout / 2).as_millis().max(1) as u64;
-    match writer.query::<usize>(redis::cmd("WAIT").arg(online).arg(patience)).await {
-        Ok(acknowledged) if acknowledged < online => {
-            Err(Error::Unavailable(format!("a replica of {} has not caught up", writer.server)))
+    match writer.query(redis::cmd("WAIT").arg(online).arg(patience.as_millis().max(1) as u64)).await {
+        // Replicas also say how far they are once a second, unasked.
+        Err(Error::Redis(_)) => {
+            while caught_up < online && started.elapsed() < patience {
+                sleep(SAVE_INTERVAL * 5).await;
+                caught_up =
+                    online_replicas(&writer.info("replication").await?, "offset").filter(|&at| at >= offset).count();
+            }
         }
-        Ok(_) | Err(Error::Redis(_)) => Ok(()),
-        Err(error) => Err(error),
+        acknowledged => caught_up = acknowledged?,
+    }
+    let lagging = || Error::Unavailable(format!("a replica of {} has not caught up", writer.server));
+    (caught_up >= online).then_some(()).ok_or_else(lagging)
+}
+
+/// Whether a server that takes snapshots would refuse to take one now. An unknown option finds that out and starts none.
+pub(crate) async fn refuses_snapshots(server: &Connection) -> Result<bool> {
+    match server.query::<()>(redis::cmd("BGSAVE").arg("PROBE")).await {
+        Err(Error::Redis(error)) => Ok(error.code() == Some("NOPERM") || error.to_string().contains("unknown command")),
+        outcome => outcome.map(|()| false),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::census::Standing;
 use super::scan::{Scan, Size, sizes};
-use super::site::Site;
+use super::snapshot::ClusterSnapshot;
 use super::strays::{KEYS_AT_ONCE, Remover};
 use crate::keys::KeyOwner;
 use crate::native::Result;
@@ -47,15 +47,15 @@ impl IdKeys {
     /// Goes by the servers' rules. Of the shards, only the id's own must be up.
     pub async fn find(topology: impl Into<Listing>, id: &str) -> Result<Self> {
         let (network, listing) = (Network::default(), topology.into());
-        let site = Site::look_at_recorded(&network, &listing).await?;
-        let (deployment, unit) = (site.deployment.clone(), Unit::Id(crate::hash(id)));
+        let snapshot = ClusterSnapshot::look_at_recorded(&network, &listing).await?;
+        let (deployment, unit) = (snapshot.deployment.clone(), Unit::Id(crate::hash(id)));
         super::require_rules(&deployment)?;
         // A shard's own record is the first to tell of a cut-over to it.
         let has_taken =
-            |&target: &usize| site.primary(target).is_ok_and(|it| it.record.holdings().owner(unit) == target);
+            |&target: &usize| snapshot.primary(target).is_ok_and(|it| it.record.holdings().owner(unit) == target);
         let (owner, passage) = deployment.locate(unit);
         let home = passage.map(|passage| passage.to).filter(has_taken).unwrap_or(owner);
-        let primaries = concurrently((0..site.findings.len()).map(|shard| site.connect(shard))).await;
+        let primaries = concurrently((0..snapshot.findings.len()).map(|shard| snapshot.connect(shard))).await;
         primaries[home].as_ref().map_err(Clone::clone)?;
         let is_searched =
             |shard: usize| shard == home || Standing::of(&deployment, Some(unit), shard) == Standing::Misplaced;

@@ -233,8 +233,13 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
         (NodeRole::Replica, false) => format!(
             "is listed as a replica, but follows no primary; unless it has later data than the listed one, {REFOLLOW}"
         ),
+        (NodeRole::Replica, true) if info.text("master_port") == "0" => {
+            format!("is fenced, since it was replaced as the primary; {REFOLLOW}")
+        }
         (NodeRole::Replica, true) if info.text("master_link_status") == "down" => {
-            format!("is cut off from {follows}, or is still copying it; its log says which")
+            format!(
+                "is cut off from {follows}, or is still copying it; its log says which, and if that is not its shard's primary, {REFOLLOW}"
+            )
         }
         (NodeRole::Replica, true) => match primaries().find(|(other, _)| std::ptr::eq(other.shard, *shard)) {
             None => return (None, None),

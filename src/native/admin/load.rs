@@ -1,11 +1,11 @@
 //! How busy each shard is, read again and again over connections that stay open.
 
-use super::site::Site;
+use super::snapshot::ClusterSnapshot;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
+use crate::native::guard::discovery::quick_probe;
 use crate::native::guard::layout::Member;
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
-use crate::native::guard::survey::glance;
 use crate::native::guard::{Listing, reach, store};
 use crate::native::net::{Connection, Info, Network, concurrently};
 use crate::native::{Error, Result};
@@ -84,7 +84,7 @@ impl Monitor {
     /// Finds the servers, and changes nothing.
     pub async fn new(topology: impl Into<Listing>) -> Result<Self> {
         let (network, listing) = (Network::default(), topology.into());
-        let (Site { deployment, findings, .. }, _) = Site::look(&network, &listing).await?;
+        let ClusterSnapshot { deployment, findings, .. } = ClusterSnapshot::look(&network, &listing).await?;
         let shards = findings.into_iter().map(|finding| finding.shard).collect();
         Ok(Self { network, listing, deployment, shards, open: Mutex::default() })
     }
@@ -95,7 +95,7 @@ impl Monitor {
             let readings = concurrently(self.shards.iter().map(|shard| self.read_shard(shard))).await;
             let (shards, mut found): (Vec<_>, Vec<_>) = readings.into_iter().unzip();
             if found.iter().all(Option::is_none) {
-                found.push(glance(&self.network, &self.listing, Some(&self.deployment), &self.shards).await?);
+                found.push(quick_probe(&self.network, &self.listing, Some(&self.deployment), &self.shards).await?);
             }
             let is_newer = |it: &Deployment| it.is_same_deployment(&self.deployment) && it.supersedes(&self.deployment);
             let Some(newer) = found.into_iter().flatten().filter(is_newer).max_by_key(|it| it.epoch) else {

@@ -11,13 +11,18 @@ mod heaviest;
 mod id_keys;
 pub(crate) mod inspection;
 mod load;
+pub(crate) mod lock;
+#[cfg(test)]
+mod model;
+pub(crate) mod planner;
 pub(crate) mod promotion;
 mod repair;
 pub(crate) mod room;
 pub(crate) mod scan;
 pub(crate) mod shapes;
-pub(crate) mod site;
+pub(crate) mod snapshot;
 pub(crate) mod strays;
+pub(crate) mod writer;
 
 pub use adopt::Adoption;
 pub use census::{BigKey, Census, RuleUse, ShardCensus};
@@ -30,15 +35,15 @@ pub use repair::{Fate, Fates, Misplaced, Repair, RepairOptions, RepairPlan, Witn
 pub use shapes::KeyShape;
 
 use crate::native::guard::deployment::Deployment;
+use crate::native::guard::discovery::Discovery;
 use crate::native::guard::layout::{Layout, Rules};
-use crate::native::guard::survey::Survey;
 use crate::native::guard::verdict::Verdict;
 use crate::native::guard::{Listing, difference, is_out_of_date};
 use crate::native::net::Network;
 use crate::native::{Error, Phase, Result};
 use crate::topology::TopologyFile;
 use census::{Method, Sizing};
-use site::Site;
+use snapshot::ClusterSnapshot;
 
 /// Told how many keys have been scanned, and of about how many.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
@@ -58,19 +63,20 @@ fn require_rules(layout: &Layout) -> Result<()> {
 /// Scans every primary, and holds each key against the file's rules and the placement that the data follows.
 pub async fn take_census(topology: impl Into<Listing>, progress: Progress<'_>) -> Result<Census> {
     let (network, listing) = (Network::default(), topology.into());
-    let survey = Survey::take(&network, &listing, None).await?;
-    let site = match survey.deployment {
-        Some(_) => Site::judge(&network, &listing, &survey)?,
+    let discovery = Discovery::take(&network, &listing, None).await?;
+    let snapshot = match discovery.deployment {
+        Some(_) => ClusterSnapshot::judge(&network, &listing, discovery)?,
         None => {
             let listed = listing.listed();
             let layout = Layout::first(&listing, listed.previous().unwrap_or(listed.placement()));
-            Site::of(&network, &listing, Verdict::unmarked(&survey, layout, &listing)?)
+            let verdict = Verdict::unmarked(&discovery, layout, &listing)?;
+            ClusterSnapshot::of(&network, &listing, discovery, verdict)
         }
     };
-    let deployment = &Deployment::new(Layout { rules: Rules::of(&listing), ..Layout::clone(&site.deployment) });
+    let deployment = &Deployment::new(Layout { rules: Rules::of(&listing), ..Layout::clone(&snapshot.deployment) });
     let method =
         Method { deployment, sizing: Sizing::Every, has_begun: true, earlier_rules: None, limit: &|_| u64::MAX };
-    census::take(&method, &Vec::from_iter(site.connect_all().await?.iter().map(Some)), progress).await
+    census::take(&method, &Vec::from_iter(snapshot.connect_all().await?.iter().map(Some)), progress).await
 }
 
 /// The live topology, for a router that cannot ask the servers or in place of a lost file.
@@ -88,9 +94,9 @@ pub struct Export {
 /// It fails if a listed replica would give wrong data.
 pub async fn export(topology: impl Into<Listing>) -> Result<Export> {
     let (network, listing) = (Network::default(), topology.into());
-    let site = Site::settle(&network, &listing, None).await?;
-    let shards = Vec::from_iter(site.findings.iter().map(|finding| finding.shard.clone()));
-    let mut warnings = Vec::from_iter(difference(&site.deployment, &listing));
+    let snapshot = ClusterSnapshot::reconcile(&network, &listing, None).await?;
+    let shards = Vec::from_iter(snapshot.findings.iter().map(|finding| finding.shard.clone()));
+    let mut warnings = Vec::from_iter(difference(&snapshot.deployment, &listing));
     for node in inspection::inspect(&network, &shards).await {
         match node.report.problems.first() {
             Some(problem) if node.gives_wrong_data => return Err(Error::Refused(problem.clone())),
@@ -98,18 +104,6 @@ pub async fn export(topology: impl Into<Listing>) -> Result<Export> {
         }
     }
     // A moving file that has yet to be carried out lets a router refuse the ids that are about to move.
-    let is_due = doctor::phase(&site) == Some(Phase::Waiting) && !is_out_of_date(&site.deployment, &listing);
-    Ok(Export { file: if is_due { listing.file().clone() } else { site.file(&site.deployment) }, warnings })
-}
-
-/// Like [`export`], but gives only the warnings, and fails if the topology is not the live one.
-pub async fn verify(topology: crate::Topology) -> Result<Vec<String>> {
-    let export = export(topology.clone()).await?;
-    let live = crate::Topology::try_from(export.file)?;
-    match live.placement().is_equivalent(topology.placement())
-        || topology.previous().is_some_and(|it| it.is_equivalent(live.placement()))
-    {
-        true => Ok(export.warnings),
-        false => Err(Error::Refused(export.warnings.into_iter().next().unwrap_or_default())),
-    }
+    let is_due = doctor::phase(&snapshot) == Some(Phase::Waiting) && !is_out_of_date(&snapshot.deployment, &listing);
+    Ok(Export { file: if is_due { listing.file().clone() } else { snapshot.file(&snapshot.deployment) }, warnings })
 }

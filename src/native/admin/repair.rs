@@ -7,13 +7,14 @@ use super::census::{self, Method, Sizing, Standing};
 use super::donor::Donor;
 use super::durability::{make_lasting, replicate, save_change};
 use super::scan::{Scan, exist};
-use super::site::Site;
+use super::snapshot::ClusterSnapshot;
 use super::strays::{self, KEYS_AT_ONCE, Remover};
+use super::writer;
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::layout::random_id;
-use crate::native::guard::record::{Loss, Record};
-use crate::native::guard::{self, Listing, store};
+use crate::native::guard::layout::{now_ms, random_id};
+use crate::native::guard::record::{Loss, Own};
+use crate::native::guard::{self, Listing, transition, verdict};
 use crate::native::keys::show_key;
 use crate::native::net::{Connection, Network, try_concurrently};
 use crate::native::{Error, Result};
@@ -31,7 +32,7 @@ const REPLICA_WAIT: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct RepairOptions {
-    /// A folder in which to save every key that is taken off a shard.
+    /// A folder in which to save every key that is taken off a shard. Without it, see [`Repair::deleted_keys_folder`].
     pub folder: Option<PathBuf>,
     /// Delete strays, and do not send them home.
     pub deletes: bool,
@@ -106,6 +107,7 @@ pub struct Repair {
     losses: Vec<Option<Loss>>,
     revived: Vec<usize>,
     donors: Vec<Donor>,
+    default_folder: PathBuf,
 }
 
 /// Some keys of one shard that have one home, and one fate unless they conflict.
@@ -119,16 +121,17 @@ impl Repair {
     /// Finds the servers. It refuses a file that places keys otherwise than they do.
     pub async fn prepare(topology: impl Into<Listing>, options: RepairOptions) -> Result<Self> {
         let (network, listing) = (Network::default(), topology.into());
-        let site = Site::look_at_recorded(&network, &listing).await?;
-        let site = Site::settle(&network, &listing, Some(&site.deployment)).await?;
-        let (deployment, primaries) = (site.deployment.clone(), site.connect_all().await?);
-        let losses = Vec::from_iter((0..primaries.len()).map(|shard| site.loss(shard).cloned()));
+        let snapshot = ClusterSnapshot::look_at_recorded(&network, &listing).await?;
+        let snapshot = ClusterSnapshot::reconcile(&network, &listing, Some(&snapshot.deployment)).await?;
+        let (deployment, primaries) = (snapshot.deployment.clone(), snapshot.connect_all().await?);
+        let losses = Vec::from_iter((0..primaries.len()).map(|shard| snapshot.loss(shard).cloned()));
         let has_stale_copies = losses.iter().any(|loss| matches!(loss, Some(Loss::Restored { .. })));
         if let Some(name) = options.revived.iter().find(|name| deployment.position(name).is_none()) {
             return Err(Error::Refused(format!("there is no shard {name:?} to revive; `shardwise doctor` lists them")));
         }
-        // Stale copies stop a migration, so they must be removable while one is due or under way.
-        if !has_stale_copies {
+        verdict::require_as_new_as_file(&deployment, &listing)?;
+        // Stale copies and lost data stop a migration, so they must be repairable while one is due or under way.
+        if !has_stale_copies && (options.revived.is_empty() || deployment.migration.is_none()) {
             super::require_no_migration(&deployment)?;
             guard::difference(&deployment, &listing).map_or(Ok(()), |cause| Err(Error::Refused(cause)))?;
             super::require_rules(&deployment)?;
@@ -137,16 +140,23 @@ impl Repair {
         let mut donors = Vec::new();
         for address in &options.donors {
             let like = revived.first().ok_or_else(|| Error::Config("name the shard to revive".to_owned()))?;
-            donors.push(Donor::open(&site, *like, address).await?);
+            donors.push(Donor::open(&snapshot, *like, address).await?);
         }
         // Nothing is overwritten, so the newest copy of a key must come first.
         donors.sort_by_key(|donor| std::cmp::Reverse(donor.epoch));
-        let shards = Vec::from_iter(site.findings.into_iter().map(|finding| finding.shard));
-        Ok(Self { network, listing, options, deployment, shards, primaries, losses, revived, donors })
+        let shards = Vec::from_iter(snapshot.findings.into_iter().map(|finding| finding.shard));
+        let default_folder = format!("shardwise-deleted-{}", now_ms() / 1000).into();
+        Ok(Self { network, listing, options, deployment, shards, primaries, losses, revived, donors, default_folder })
     }
 
+    /// Where keys are saved before they are deleted. A cache's are saved only if the operator has named a folder.
+    pub fn deleted_keys_folder(&self) -> Option<&Path> {
+        self.options.folder.as_deref().or((!self.deployment.rules.disposable).then_some(&self.default_folder))
+    }
+
+    /// A server that was found without its record may have loaded a backup from before it had one.
     fn is_restored(&self, shard: usize) -> bool {
-        matches!(self.losses[shard], Some(Loss::Restored { .. }))
+        self.losses[shard].is_some()
     }
 
     fn has_lost(&self, shard: usize) -> bool {
@@ -173,6 +183,7 @@ impl Repair {
             Standing::Misplaced if is_cache => Fate::Stale,
             Standing::Misplaced if self.is_restored(holder) && is_revived() => Fate::Send,
             Standing::Misplaced if self.is_restored(holder) => Fate::Stale,
+            Standing::Copy if is_revived() && home.is_some_and(|home| self.has_lost(home)) => Fate::Send,
             _ if deployment.migration.is_some() => return None,
             Standing::Misplaced if self.options.deletes => Fate::Delete,
             Standing::Misplaced => Fate::Send,
@@ -224,7 +235,7 @@ impl Repair {
     async fn foresee(&self, batch: Batch, holder: &str, fates: &mut Fates, witness: Witness<'_>) -> Result<()> {
         let Batch { home, fate, keys } = batch;
         let is_at_home = match home.filter(|_| fate == Fate::Send) {
-            Some(home) => exist(&self.primaries[home], &keys).await?,
+            Some(home) => strays::conflicts(&self.primaries[home], &keys).await?,
             None => vec![false; keys.len()],
         };
         keys.iter().zip(is_at_home).try_for_each(|(key, is_at_home)| {
@@ -298,9 +309,10 @@ impl Repair {
 
     /// The keys that are sent home are saved in `refuge` first.
     async fn carry_out(&self, refuge: &Path, witness: Witness<'_>, must_stop: &dyn Fn() -> bool) -> Result<Fates> {
-        let (mut fates, mut trimmed, mut homes) = (Fates::default(), Vec::new(), BTreeSet::new());
+        let (mut fates, mut homes) = (Fates::default(), BTreeSet::new());
+        let (mut trimmed, mut cleaned) = (Vec::new(), Vec::new());
         for (holder, server) in self.holders() {
-            let [mut sender, mut remover] = [Some(refuge), self.options.folder.as_deref()]
+            let [mut sender, mut remover] = [Some(refuge), self.deleted_keys_folder()]
                 .map(|folder| Remover::new(&self.deployment, holder, server, folder));
             let (mut scan, before) = (Scan::new(server), fates.clone());
             while let Some(page) = scan.next_page().await?.filter(|_| !must_stop()) {
@@ -324,14 +336,16 @@ impl Repair {
                 }
             }
             trimmed.extend((fates.removed() > before.removed()).then_some(holder));
-            if !must_stop() && fates.conflict == before.conflict {
-                self.clear_mark(holder).await?;
-            }
+            cleaned.extend((!must_stop() && fates.conflict == before.conflict).then_some(holder));
+        }
+        if cleaned.len() == self.primaries.len() {
+            let forget = redis::Cmd::del(strays::JOURNAL_KEY);
+            try_concurrently(self.primaries.iter().map(|primary| primary.query::<()>(&forget))).await?;
         }
         for donor in &self.donors {
             self.copy_from(donor, &mut fates, must_stop).await?;
         }
-        self.note_trimmed(&trimmed).await?;
+        self.record_outcome(&cleaned, &trimmed).await?;
         try_concurrently(homes.into_iter().map(|home| self.await_replicas(home))).await?;
         let save = |primary| async move {
             match fates.send {
@@ -366,37 +380,36 @@ impl Repair {
         Ok(())
     }
 
-    /// That a shard lacks ids is for `adopt` to accept.
-    async fn clear_mark(&self, shard: usize) -> Result<()> {
-        loop {
-            let store::Found { record, head } = store::read(&self.primaries[shard]).await?;
-            let is_cleared = |loss: &mut Loss| {
-                matches!(loss, Loss::Restored { lacks_ids: false, .. }) && self.losses[shard].as_ref() == Some(loss)
-            };
-            let Some(mut record) = record else { return Ok(()) };
-            if record.own.loss.take_if(is_cleared).is_none()
-                || store::replace(&self.primaries[shard], &head, &Record::new(record.own, record.deployment)).await?
-            {
-                return Ok(());
+    /// Clears the marks of the shards that are `cleaned` of stale copies. That a shard lacks ids is for `adopt` to accept.
+    ///
+    /// Should an earlier backup bring back the keys of those that are `trimmed`, they must be known as stale copies.
+    async fn record_outcome(&self, cleaned: &[usize], trimmed: &[usize]) -> Result<()> {
+        let live = &self.deployment;
+        let is_cleared = |shard: usize| cleaned.contains(&shard) && self.is_restored(shard) && !self.has_lost(shard);
+        let notes_trim = !trimmed.is_empty() && live.migration.is_none();
+        if live.is_unrecorded() || !notes_trim && !(0..self.primaries.len()).any(is_cleared) {
+            return Ok(());
+        }
+        let snapshot = ClusterSnapshot::reconcile(&self.network, &self.listing, Some(live)).await?;
+        if snapshot.deployment != *live {
+            return Ok(());
+        }
+        let clear_mark = |own: &mut Own| {
+            if live.position(&own.shard).is_some_and(|shard| is_cleared(shard) && own.loss == self.losses[shard]) {
+                own.loss = None;
             }
-        }
-    }
-
-    /// Should an earlier backup bring the same keys back, they must be known as stale copies.
-    async fn note_trimmed(&self, shards: &[usize]) -> Result<()> {
-        if shards.is_empty() || self.deployment.is_unrecorded() || self.deployment.migration.is_some() {
-            return Ok(());
-        }
-        let site = Site::settle(&self.network, &self.listing, Some(&self.deployment)).await?;
-        if site.deployment != self.deployment {
-            return Ok(());
-        }
+        };
         // Every record must have the epoch before any says that a shard without it has gone back in time.
-        let repaired = Deployment::new(self.deployment.next());
-        site.announce(&repaired, |_| ()).await?;
-        let mut noted = repaired.next();
-        shards.iter().for_each(|&shard| noted.shards[shard].trimmed = repaired.epoch);
-        site.announce(&Deployment::new(noted), |_| ()).await
+        let repaired = if notes_trim { transition::next(live, &self.listing, |_| ()) } else { live.clone() };
+        let primaries = snapshot.lock(None).await?;
+        writer::commit(&primaries, &repaired, clear_mark).await?;
+        if notes_trim {
+            let noted = transition::next(&repaired, &self.listing, |layout| {
+                trimmed.iter().for_each(|&shard| layout.shards[shard].trimmed = repaired.epoch)
+            });
+            writer::commit(&primaries, &noted, |_| ()).await?;
+        }
+        writer::release(&primaries, live).await
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! Each shard's file is in the Redis protocol, so `redis-cli --pipe < FILE` restores it to the database that it came from.
 
-use super::census::Standing;
+use super::census::{Standing, is_in_view};
 use super::expiry;
-use super::scan::Scan;
+use super::scan::{Scan, exist};
+use crate::keys::KeyRules;
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::record::RECORD_KEY;
 use crate::native::guard::store;
@@ -21,9 +22,24 @@ use std::path::Path;
 /// Watching many keys at once costs Redis quadratic time.
 pub(super) const KEYS_AT_ONCE: usize = 64;
 
-/// Saves and deletes a shard's misplaced keys, and gives how many there were.
+/// The set on a shard that names the strays which it has been sent, until they are gone from where they were. Should a
+/// repair be killed in between, callers may delete such a key, and it must not be sent again.
+pub(super) const JOURNAL_KEY: &str = "shardwise:placement:sent";
+
+/// Whether each key is on its home shard, or has been sent there before.
+pub(super) async fn conflicts(home: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {
+    let (exists, were_sent) = futures_util::try_join!(exist(home, keys), were_sent(home, keys))?;
+    Ok(exists.into_iter().zip(were_sent).map(|(exists, was_sent)| exists || was_sent).collect())
+}
+
+async fn were_sent(home: &Connection, keys: &[Bytes]) -> Result<Vec<bool>> {
+    home.query(redis::cmd("SMISMEMBER").arg(JOURNAL_KEY).arg(Vec::from_iter(keys.iter().map(|key| &key[..])))).await
+}
+
+/// Saves and deletes a shard's misplaced keys, but for those that callers find under `live_rules`. It gives their number.
 pub(crate) async fn save_and_delete(
     deployment: &Deployment,
+    live_rules: &KeyRules,
     shard: usize,
     server: &Connection,
     folder: &Path,
@@ -32,6 +48,7 @@ pub(crate) async fn save_and_delete(
         (Scan::new(server), Remover::new(deployment, shard, server, Some(folder)), 0);
     while let Some(mut page) = scan.next_page().await? {
         page.retain(|key| Standing::of(deployment, deployment.unit_of(key, shard), shard) == Standing::Misplaced);
+        page.retain(|key| !is_in_view(deployment, live_rules, key, shard));
         for keys in page.chunks(KEYS_AT_ONCE) {
             deleted += remover.delete(keys).await?;
         }
@@ -77,13 +94,26 @@ impl<'a> Remover<'a> {
 
     /// Moves keys to another shard, and overwrites none. It gives how many have gone, and those that are on both shards.
     pub async fn send(&mut self, keys: &[Bytes], home: &Connection) -> Result<(u64, Vec<Bytes>)> {
-        watch(self.deployment, self.server, keys).await?;
-        let dumps = dump(self.server, keys).await?;
+        let mut were_sent = were_sent(home, keys).await?.into_iter();
+        let (earlier, keys): (Vec<_>, Vec<_>) = keys.iter().cloned().partition(|_| were_sent.next() == Some(true));
+        if keys.is_empty() {
+            return Ok((0, earlier));
+        }
+        let journal = |command: &[u8]| {
+            let mut commands = Commands::default();
+            commands.add_with(&[command, JOURNAL_KEY.as_bytes()], keys.iter().map(|key| &key[..]));
+            commands
+        };
+        watch(self.deployment, self.server, &keys).await?;
+        let dumps = dump(self.server, &keys).await?;
         self.save(&dumps)?;
-        let Delivery { mut sent, mut conflicts, failure } = deliver(self.deployment, home, dumps).await?;
+        let Delivery { mut sent, mut conflicts, failure } =
+            deliver(self.deployment, home, dumps, journal(b"SADD")).await?;
+        conflicts.extend(earlier);
         loop {
             let keys = Vec::from_iter(sent.iter().map(|dump| dump.key.clone()));
             if keys.is_empty() || self.unlink(&keys).await?.is_some() {
+                parse::<()>(&home.exchange(journal(b"SREM")).await?)?;
                 return failure.map(|()| (keys.len() as u64, conflicts));
             }
             // What has been written since it was sent exists only here.
@@ -122,7 +152,8 @@ pub(super) async fn copy(
     from: &Connection,
     home: &Connection,
 ) -> Result<(u64, Vec<Bytes>)> {
-    let Delivery { sent, conflicts, failure } = deliver(deployment, home, dump(from, keys).await?).await?;
+    let Delivery { sent, conflicts, failure } =
+        deliver(deployment, home, dump(from, keys).await?, Commands::default()).await?;
     failure.map(|()| (sent.len() as u64, conflicts))
 }
 
@@ -133,7 +164,8 @@ struct Delivery {
     failure: Result<()>,
 }
 
-async fn deliver(deployment: &Deployment, home: &Connection, dumps: Vec<Dump>) -> Result<Delivery> {
+/// The same transaction ends with the commands `also`.
+async fn deliver(deployment: &Deployment, home: &Connection, dumps: Vec<Dump>, also: Commands) -> Result<Delivery> {
     let refusal = |error| match error {
         Error::Redis(error) => Error::Refused(format!(
             "{} refuses a key, which stays where it is ({error}); mend that, and run the command again",
@@ -143,7 +175,10 @@ async fn deliver(deployment: &Deployment, home: &Connection, dumps: Vec<Dump>) -
     };
     let results = loop {
         watch(deployment, home, &[]).await?;
-        if let Some(results) = execute(home, restores(&dumps)).await.map_err(refusal)? {
+        let mut commands = restores(&dumps);
+        commands.bytes.extend(&also.bytes);
+        commands.count += also.count;
+        if let Some(results) = execute(home, commands).await.map_err(refusal)? {
             break results;
         }
     };

@@ -8,10 +8,11 @@ use super::view::{ShardState, View};
 use super::{Engine, Task};
 use crate::Shard;
 use crate::native::guard::deployment::Deployment;
+use crate::native::guard::discovery::{Discovery, Probe, probe, quick_probe};
 use crate::native::guard::record::{Loss, Own, Record};
+use crate::native::guard::state_folder::StateFolder;
 use crate::native::guard::store::Found;
-use crate::native::guard::survey::{Survey, Visit, glance, visit};
-use crate::native::guard::verdict::{Primary, Witnessed, is_trusted};
+use crate::native::guard::verdict::{Primary, Witnessed, has_returned, is_trusted, require_as_new_as_file};
 use crate::native::guard::{self, Listing, reach};
 use crate::native::net::concurrently;
 use crate::native::resp::Protocol;
@@ -37,7 +38,11 @@ pub(super) struct Knowledge {
     /// The ticket at the start of the last survey.
     surveyed: u64,
     objection: Arc<OnceLock<String>>,
+    /// Where it keeps the layout for its next start.
+    state: Option<Arc<StateFolder>>,
     start: Option<Task>,
+    /// It looks for the return of primaries that were replaced while they did not answer.
+    fencing: Option<Task>,
     failed_start: Option<(Error, Instant)>,
     has_noted_difference: bool,
     is_closed: bool,
@@ -66,7 +71,9 @@ impl Knowledge {
             verdicts: HashMap::new(),
             surveyed: 0,
             objection: Arc::default(),
+            state: None,
             start: None,
+            fencing: None,
             failed_start: None,
             has_noted_difference: false,
             is_closed: false,
@@ -79,14 +86,15 @@ impl Knowledge {
         };
         let handover = &own.handover;
         let mut state = ShardState {
-            cutting: handover.cutting.then(|| revision.clone()),
-            will_pause: handover.paused,
-            is_paused: handover.paused && *is_leased == Some(true),
+            cutting: handover.stage.wants_answers().then(|| revision.clone()),
+            will_pause: handover.stage.pauses(),
+            is_paused: handover.stage.pauses() && *is_leased == Some(true),
             received: own.received.saturating_sub(deployment.shards[shard].received),
             ..ShardState::default()
         };
-        if let Some(Loss::Restored { had, lacks_ids }) = &own.loss {
-            (state.has_stale_keys, state.had) = (true, lacks_ids.then(|| had.clone()));
+        state.has_stale_keys = own.loss.is_some();
+        if let Some(Loss::Restored { had, lacks_ids: true }) = &own.loss {
+            state.had = Some(had.clone());
         }
         if !handover.is_about(deployment) {
             return state;
@@ -112,8 +120,14 @@ impl Engine {
     /// Ends its tasks and its connections. Commands in flight still get their replies.
     pub fn close(&self) {
         let mut knowledge = self.knowledge.lock();
-        (knowledge.is_closed, knowledge.start) = (true, None);
+        (knowledge.is_closed, knowledge.start, knowledge.fencing) = (true, None, None);
         knowledge.shards.drain(..).for_each(|nodes| nodes.retire());
+    }
+
+    /// Has it start from the layout in this folder, and keep each new one there. Call it before the first command.
+    #[cfg(feature = "proxy")]
+    pub fn keep_state_in(&self, state: Option<Arc<StateFolder>>) {
+        self.knowledge.lock().state = state;
     }
 
     pub fn listing(&self) -> Arc<Listing> {
@@ -130,11 +144,7 @@ impl Engine {
         if knowledge.deployment.is_none() && knowledge.start.as_ref().is_none_or(Task::has_ended) {
             let (engine, listing) = (self.clone(), listing.clone());
             knowledge.start = Some(Task::spawn(async move {
-                let started = match glance(&engine.network, &listing, None, listing.listed().all_shards()).await {
-                    Ok(Some(deployment)) => engine.learn(&mut engine.knowledge.lock(), &deployment),
-                    Ok(None) => engine.survey().await,
-                    Err(error) => Err(error),
-                };
+                let started = engine.find_first_layout(&listing).await;
                 engine.knowledge.lock().failed_start = started.err().map(|error| (error, Instant::now()));
                 engine.announce_change();
             }));
@@ -143,6 +153,17 @@ impl Engine {
             listing.listed().shards().iter().map(|shard| shard.settings().timeout).collect::<Option<Vec<_>>>();
         let cause = "timed out before any server had given its placement record".to_owned();
         Stall::Wait { cause, timeout: timeout.and_then(|timeouts| timeouts.into_iter().max()) }
+    }
+
+    async fn find_first_layout(self: &Arc<Self>, listing: &Listing) -> Result<()> {
+        let found = quick_probe(&self.network, listing, None, listing.listed().all_shards()).await?;
+        let state = self.knowledge.lock().state.clone();
+        let remembered = state.and_then(|state| state.recall(listing));
+        let remembered = remembered.filter(|remembered| found.as_ref().is_none_or(|found| remembered.outranks(found)));
+        match remembered.or(found).filter(|newest| require_as_new_as_file(newest, listing).is_ok()) {
+            Some(newest) => self.learn(&mut self.knowledge.lock(), &newest),
+            None => self.survey().await,
+        }
     }
 
     /// Looks at every primary and mends what needs it, unless a survey that began after this call has done so.
@@ -154,11 +175,11 @@ impl Engine {
                 return Ok(());
             }
             let witnessed: Witnessed =
-                knowledge.sightings.iter().map(|(name, seen)| (name.clone(), seen.own.clone())).collect();
+                knowledge.sightings.iter().map(|(name, status)| (name.clone(), status.own.clone())).collect();
             (knowledge.listing.clone(), knowledge.deployment.clone(), witnessed)
         };
         let began = ticket();
-        let verdict = Box::pin(guard::settle(&self.network, &listing, known.as_ref(), &witnessed)).await?;
+        let (_, verdict) = Box::pin(guard::reconcile(&self.network, &listing, known.as_ref(), &witnessed)).await?;
         let mut knowledge = self.knowledge.lock();
         let unsettled =
             verdict.findings.into_iter().filter(|finding| !finding.primary.as_ref().is_ok_and(|it| it.is_stored));
@@ -169,34 +190,47 @@ impl Engine {
 
     /// Asks a few other servers whether a shard that cannot be reached has been given another primary, or has retired.
     pub(super) async fn search(self: Arc<Self>, lost: Arc<ShardNodes>) {
-        let Some(view) = self.view() else { return };
-        let lost = lost.shard.read().clone();
-        let others =
-            view.shards.iter().map(|nodes| nodes.shard.read().clone()).filter(|shard| shard.name() != lost.name());
-        let shards = Vec::from_iter([lost.clone()].into_iter().chain(others));
-        match glance(&self.network, &self.listing(), Some(&view.deployment), &shards).await {
-            Ok(Some(newer)) if newer.supersedes(&view.deployment) => _ = self.learn(&mut self.knowledge.lock(), &newer),
-            _ => {
-                // Only a survey sees that it has handed over to one of its replicas.
-                if !lost.has_sentinels()
-                    && visit(&self.network, lost).await.seen.is_ok_and(|seen| seen.info.is_replica())
-                {
-                    _ = self.survey().await;
-                }
-                tokio::time::sleep(SEARCH_INTERVAL).await
-            }
+        if !self.ask_around(&lost).await {
+            tokio::time::sleep(SEARCH_INTERVAL).await;
         }
     }
 
-    /// Asks replicas whether one of them has become its shard's primary.
+    /// Fails if a shard's replicas, or a few other servers, know that it has been given another primary.
+    pub(super) async fn require_no_successor(self: &Arc<Self>, nodes: &ShardNodes) -> Result<()> {
+        let term = || self.view().and_then(|view| Some(view.deployment.member(&nodes.name)?.term));
+        let before = term();
+        Box::pin(self.ask_around(nodes)).await;
+        (term() == before)
+            .then_some(())
+            .ok_or_else(|| Error::Unavailable(format!("shard {} has a new primary", nodes.name)))
+    }
+
+    /// Returns whether a shard's servers, or a few others, had a newer layout.
+    async fn ask_around(self: &Arc<Self>, nodes: &ShardNodes) -> bool {
+        let Some(view) = self.view() else { return false };
+        let others = view.shards.iter().filter(|other| other.name != nodes.name).map(|other| &**other);
+        let shards = Vec::from_iter([nodes].into_iter().chain(others).map(|nodes| nodes.shard.read().clone()));
+        match quick_probe(&self.network, &self.listing(), Some(&view.deployment), &shards).await {
+            Ok(Some(newer)) if newer.supersedes(&view.deployment) => {
+                self.learn(&mut self.knowledge.lock(), &newer).is_ok()
+            }
+            _ => false,
+        }
+    }
+
+    /// Asks servers that should be no primaries whether one has been recorded as such, and fences one that only acts as one.
     pub(super) async fn inquire(self: Arc<Self>, replicas: Vec<Shard>) {
-        let visits = concurrently(replicas.into_iter().map(|replica| visit(&self.network, replica))).await;
-        for record in visits.iter().filter_map(Visit::record).filter(|record| record.version_1.is_none()) {
+        let probes = concurrently(replicas.into_iter().map(|replica| probe(&self.network, replica))).await;
+        for record in probes.iter().filter_map(Probe::record).filter(|record| record.version_1.is_none()) {
             _ = self.learn(&mut self.knowledge.lock(), &record.deployment);
         }
+        if let Some(view) = self.view().filter(|view| probes.iter().any(|probe| has_returned(probe, &view.deployment)))
+        {
+            _ = Box::pin(guard::fence_returned(&self.network, &self.listing(), &view.deployment)).await;
+        }
         // A replica of a replica is never among its primary's followers.
-        let is_fed = |visit: &Visit| visit.seen.as_ref().is_ok_and(|seen| seen.info.is_fed());
-        tokio::time::sleep(if visits.iter().all(is_fed) { 60 * SEARCH_INTERVAL } else { SEARCH_INTERVAL }).await
+        let is_fed = |probe: &Probe| probe.status.as_ref().is_ok_and(|status| status.info.is_fed());
+        tokio::time::sleep(if probes.iter().all(is_fed) { 60 * SEARCH_INTERVAL } else { SEARCH_INTERVAL }).await
     }
 
     /// Follows a deployment, if it is newer than the one that is known.
@@ -211,7 +245,22 @@ impl Engine {
         if knowledge.is_closed {
             return Err(Error::Unavailable("the client has been dropped".to_owned()));
         }
+        require_as_new_as_file(&deployment, &knowledge.listing)?;
         let shards = reach::shards(&deployment, &knowledge.listing)?;
+        let unfenced = Vec::from_iter(
+            deployment.shards.iter().zip(&shards).filter_map(|(member, shard)| reach::unfenced(member, shard)),
+        );
+        knowledge.fencing = (!unfenced.is_empty() && !self.options.is_quiet).then(|| {
+            let engine = self.clone();
+            Task::spawn(async move {
+                loop {
+                    engine.clone().inquire(unfenced.clone()).await;
+                }
+            })
+        });
+        if let Some(state) = &knowledge.state {
+            state.remember(&knowledge.listing, &deployment);
+        }
         let mut old: HashMap<_, _> = knowledge.shards.drain(..).map(|nodes| (nodes.name.clone(), nodes)).collect();
         for shard in shards {
             let term = |deployment: &Deployment| deployment.member(shard.name()).map(|member| member.term);
@@ -281,7 +330,7 @@ impl Engine {
                     && !known.supersedes(&record.deployment)
                     && !handover.is_about(known)
             };
-            if (handover.cutting || !handover.offers.is_empty())
+            if (handover.stage.wants_answers() || !handover.offers.is_empty())
                 && handover.is_about(&record.deployment)
                 && knowledge.deployment.as_ref().is_some_and(is_stray)
             {
@@ -295,7 +344,7 @@ impl Engine {
         let deployment = knowledge.deployment.as_ref().expect("a link comes from a view");
         let record = match (found.record.as_ref(), knowledge.verdicts.get(name)) {
             (Some(record), _) if is_trusted(record, run, deployment, name) => record,
-            (_, Some(Ok(primary))) if primary.seen.run() == run && primary.seen.found.head == found.head => {
+            (_, Some(Ok(primary))) if primary.status.run() == run && primary.status.found.head == found.head => {
                 &primary.record
             }
             (_, Some(Err(error))) => return Err(error.clone()),
@@ -368,7 +417,7 @@ impl Engine {
         self.network.check_settings(listing.listed().all_shards())?;
         let _turn = self.surveying.lock().await;
         let mut known = self.knowledge.lock().deployment.clone();
-        let found = glance(&self.network, &listing, None, listing.listed().all_shards()).await?;
+        let found = quick_probe(&self.network, &listing, None, listing.listed().all_shards()).await?;
         if let Some(other) = found.filter(|found| known.as_ref().is_some_and(|known| !known.is_same_deployment(found)))
         {
             if !may_switch {
@@ -376,10 +425,13 @@ impl Engine {
             }
             known = None;
         }
-        let survey = Survey::take(&self.network, &listing, known.as_ref()).await?;
-        let recorded = survey.deployment.as_ref().map(|deployment| reach::shards(deployment, &listing)).transpose()?;
+        let discovery = Discovery::take(&self.network, &listing, known.as_ref()).await?;
+        discovery.deployment.iter().try_for_each(|found| require_as_new_as_file(found, &listing))?;
+        let recorded =
+            discovery.deployment.as_ref().map(|deployment| reach::shards(deployment, &listing)).transpose()?;
         let shards = recorded.as_deref().unwrap_or(listing.listed().all_shards());
-        let looks = Vec::from_iter(shards.iter().filter_map(|shard| survey.at(shard)).map(|visit| visit.seen.as_ref()));
+        let looks =
+            Vec::from_iter(shards.iter().filter_map(|shard| discovery.at(shard)).map(|probe| probe.status.as_ref()));
         // With no server to vouch for it, a file is more likely wrong than all of them down.
         let is_vouched_for = looks.iter().any(Result::is_ok);
         let mut failures = looks.into_iter().filter_map(Result::err);
@@ -392,7 +444,7 @@ impl Engine {
         if current.is_none() {
             knowledge.sightings.clear();
         }
-        match (current, survey.deployment) {
+        match (current, discovery.deployment) {
             (Some(current), Some(found)) if current.supersedes(&found) => self.follow(&mut knowledge, current),
             (_, Some(found)) => self.follow(&mut knowledge, found),
             (_, None) => Ok(()),

@@ -8,10 +8,11 @@ use super::view::View;
 use super::{Engine, Task};
 use crate::Shard;
 use crate::native::guard::CHECK_INTERVAL;
+use crate::native::guard::discovery::replicas_as_primaries;
+use crate::native::guard::lineage::online_replicas;
 use crate::native::guard::names::Answer;
-use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT};
+use crate::native::guard::record::{LEASE_KEY, Record, SUBSCRIBER_WAIT, Stage};
 use crate::native::guard::store::{self, Found};
-use crate::native::guard::survey::replicas_as_primaries;
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Protocol, Reader};
 use crate::native::{Error, Result};
@@ -26,6 +27,8 @@ const MIGRATION_INTERVAL: Duration = Duration::from_millis(100);
 const CUTTING_INTERVAL: Duration = Duration::from_millis(1);
 /// A record that has asked for answers this long has lost its migrator.
 const CUTTING_LIFE: Duration = Duration::from_secs(4);
+/// A replica reports to its primary once a second. One that has not for longer may be cut off, and promoted.
+const REPLICA_SILENCE_SECONDS: u64 = 2;
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Watches over a link to a primary.
@@ -42,6 +45,7 @@ pub(super) struct Keeper<'a> {
     inquiry: Option<Task>,
     /// How many replicas the server had at the last look.
     followers: Option<usize>,
+    had_followers: bool,
     /// The revision that the link has been asked to answer, and the first ticket that was given out after that.
     asked: Option<(String, u64)>,
     answer: Option<Answer>,
@@ -79,7 +83,7 @@ impl<'a> Keeper<'a> {
             (Ok(keeper), _) if keeper.found.record.is_some() => Ok(keeper),
             (_, Ok(keeper)) if keeper.is_trusted() => Ok(keeper),
             (recorded, Ok(keeper)) if keeper.found.record.is_some() => {
-                // If it has taken over, a survey records that, and new nodes take the place of these.
+                // If an operator has made it the primary, its record says so, and new nodes take the place of these.
                 keeper.engine.survey().await?;
                 recorded
             }
@@ -101,7 +105,14 @@ impl<'a> Keeper<'a> {
         let address = engine.network.primary_address(shard).await?;
         let connect = async {
             let link = Arc::new(engine.connect(shard, address.clone(), protocol).await?);
-            require_primary(&link).await?;
+            let followers = require_primary(&link).await?;
+            if followers == Some(0) {
+                engine.network.require_majority(shard, &address).await?;
+            }
+            // A primary that was cut off does not know that a replica has taken its place.
+            if followers.is_some_and(|count| count < replicas_as_primaries(&nodes.shard.read()).len()) {
+                engine.require_no_successor(nodes).await?;
+            }
             let (found, now) = (store::read(&link.connection).await?, Instant::now());
             Ok(Self {
                 engine,
@@ -112,6 +123,7 @@ impl<'a> Keeper<'a> {
                 role_checked_at: now,
                 inquiry: None,
                 followers: None,
+                had_followers: followers > Some(0),
                 asked: None,
                 answer: None,
             })
@@ -216,7 +228,7 @@ impl<'a> Keeper<'a> {
     async fn check(&mut self) -> Result<()> {
         let _reading = self.nodes.reading.lock().await;
         let (engine, link) = (self.engine, self.link.clone());
-        let is_pausing = self.found.record.as_ref().is_some_and(|record| record.own.handover.paused);
+        let is_pausing = self.found.record.as_ref().is_some_and(|record| record.own.handover.stage.pauses());
         let mut wants_lease = is_pausing || engine.view().is_some_and(|view| view.deployment.migration.is_some());
         let mut has_surveyed = false;
         loop {
@@ -230,17 +242,24 @@ impl<'a> Keeper<'a> {
             }
             if self.role_checked_at.elapsed() >= CHECK_INTERVAL || is_pausing || link.doubts_role.load(Relaxed) {
                 let followers = require_primary(&link).await?;
+                self.inquire_after_replicas(followers);
+                // Sentinels that are out of reach may have promoted the replicas that it has lost.
+                self.had_followers |= followers > Some(0);
+                if self.had_followers && followers == Some(0) {
+                    let shard = self.nodes.shard.read().clone();
+                    engine.network.require_majority(&shard, &link.address).await?;
+                }
                 self.role_checked_at = Instant::now();
                 link.doubts_role.store(false, Relaxed);
-                self.inquire_after_replicas(followers);
             }
-            let needs_lease = |record: &Record| record.own.handover.paused || record.deployment.migration.is_some();
+            let needs_lease =
+                |record: &Record| record.own.handover.stage.pauses() || record.deployment.migration.is_some();
             if !wants_lease && self.found.record.as_ref().is_some_and(needs_lease) {
                 wants_lease = true;
                 continue;
             }
             // A migrator that has died may have left the long lease of a failover on the new primary.
-            let is_over = self.found.record.as_ref().is_some_and(|record| record.own.handover.has_switched())
+            let is_over = self.found.record.as_ref().is_some_and(|record| record.own.handover.stage == Stage::Switched)
                 && self.changed_at.elapsed() > SUBSCRIBER_WAIT;
             let is_leased = is_leased.map(|is_leased| is_leased && !is_over);
             match engine.take_in(&self.nodes.name, &link.run, &mut self.found, asked, is_leased) {
@@ -317,7 +336,7 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// Gives how many replicas follow it, if the user may ask.
+/// Gives how many replicas are in touch with it, if the user may ask.
 async fn require_primary(link: &Link) -> Result<Option<usize>> {
     let (is_replica, followers) = if link.run.is_empty() {
         // Every user may say hello.
@@ -325,9 +344,10 @@ async fn require_primary(link: &Link) -> Result<Option<usize>> {
         (Reader(&hello).field(b"role").is_some_and(|role| Reader(role).text() == b"replica"), None)
     } else {
         let replication = store::read_info(&link.connection, "replication").await?;
-        (replication.is_replica(), replication.text("connected_slaves").parse().ok())
+        link.replicas.store(replication.number("connected_slaves") as usize, Relaxed);
+        let in_touch = online_replicas(&replication, "lag").filter(|&seconds| seconds <= REPLICA_SILENCE_SECONDS);
+        (replication.is_replica(), Some(in_touch.count()))
     };
-    link.replicas.store(followers.unwrap_or(0), Relaxed);
     match is_replica {
         true => Err(Error::Unavailable(format!("{} is a replica, not a primary", link.connection.server))),
         false => Ok(followers),

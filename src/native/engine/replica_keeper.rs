@@ -4,8 +4,9 @@ use super::Engine;
 use super::link::Link;
 use super::nodes::{Node, NodeState, ShardNodes};
 use crate::native::guard::CHECK_INTERVAL;
+use crate::native::guard::lineage::Lineage;
 use crate::native::guard::store::{self, Found};
-use crate::native::net::housekeeping_timeout;
+use crate::native::net::{Info, housekeeping_timeout};
 use crate::native::resp::Protocol;
 use crate::native::{Error, Result};
 use crate::topology::Address;
@@ -66,7 +67,8 @@ pub(super) async fn keep_replica(
         let serve = async {
             let link = Arc::new(engine.connect(&shard, address.clone(), protocol).await?);
             let outcome = async {
-                check_replica(&engine, &link).await?;
+                let mut verified = None;
+                check_replica(&engine, &nodes, &link, &mut verified).await?;
                 node.set(NodeState::Open(link.clone()));
                 engine.announce_change();
                 loop {
@@ -76,7 +78,10 @@ pub(super) async fn keep_replica(
                         error = link.connection.closed() => return Err(error),
                     }
                     let silent = |_| Err(Error::Unavailable("it does not answer".to_owned()));
-                    let check = tokio::time::timeout(housekeeping_timeout(&shard), check_replica(&engine, &link));
+                    let check = tokio::time::timeout(
+                        housekeeping_timeout(&shard),
+                        check_replica(&engine, &nodes, &link, &mut verified),
+                    );
                     check.await.unwrap_or_else(silent)?;
                 }
             };
@@ -93,12 +98,15 @@ pub(super) async fn keep_replica(
 }
 
 /// The record reaches a replica with the data, so it also shows one that is empty or follows another shard.
-async fn check_replica(engine: &Arc<Engine>, link: &Link) -> Result<()> {
+async fn check_replica(engine: &Arc<Engine>, nodes: &ShardNodes, link: &Link, verified: &mut Verified) -> Result<()> {
     let unfit = |cause: &str| Error::Unavailable(format!("the replica of {} {cause}", link.connection.server));
     let replication = link.connection.info("replication").await?;
     let is_cut_off = !replication.is_fed();
     if !replication.is_replica() || is_cut_off && !link.shard.settings().stale_reads {
         return Err(unfit("is not following a primary"));
+    }
+    if !has_primarys_history(engine, nodes, link, &replication, verified).await {
+        return Err(unfit("follows another primary"));
     }
     link.is_cut_off.store(is_cut_off, Relaxed);
     let head = store::read_head(&link.connection).await?;
@@ -112,4 +120,38 @@ async fn check_replica(engine: &Arc<Engine>, link: &Link) -> Result<()> {
         *link.head.lock() = head;
     }
     Ok(())
+}
+
+/// A replica's replication id, and the process of the primary that was found to have its history.
+type Verified = Option<(String, String)>;
+
+/// A replica of a replaced primary can have the shard's record and a live link, and still never get another write.
+async fn has_primarys_history(
+    engine: &Arc<Engine>,
+    nodes: &ShardNodes,
+    link: &Link,
+    replica: &Info,
+    verified: &mut Verified,
+) -> bool {
+    let ask = async {
+        let primary = loop {
+            let version = engine.version();
+            match nodes.primaries[link.protocol as usize].state() {
+                NodeState::Opening => engine.changed_since(version).await,
+                NodeState::Open(primary) if !primary.run.is_empty() => break primary,
+                _ => return None,
+            }
+        };
+        let pair = Some((replica.text("master_replid").to_owned(), primary.run.clone()));
+        if *verified != pair {
+            let lineage = Lineage::of(&primary.connection.info("replication").await.ok()?, replica);
+            *verified = pair.filter(|_| lineage.has_every_write());
+        }
+        Some(verified.is_some())
+    };
+    // Without the primary, only the address that the replica follows can tell.
+    let answer = tokio::time::timeout(FIRST_REPLICA_WAIT / 2, ask).await.ok().flatten();
+    let follows_former =
+        |view: Arc<super::View>| view.deployment.member(&nodes.name).is_some_and(|it| it.is_left_behind(replica));
+    answer.unwrap_or_else(|| !engine.view().is_some_and(follows_former))
 }

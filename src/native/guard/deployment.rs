@@ -197,6 +197,14 @@ impl Deployment {
         self.0.placed.contains(&shard) || self.0.moving.as_ref().is_some_and(|moving| !moving.moved[shard].is_empty())
     }
 
+    /// Whether the migration has made this shard the owner of ids whose keys another may still have copies of.
+    pub fn has_received_ids(&self, shard: usize) -> bool {
+        self.0.moving.as_ref().is_some_and(|moving| match moving.is_returning {
+            true => self.receivers(shard).iter().any(|&target| self.shards[target].received > 0),
+            false => !moving.moved[shard].is_empty(),
+        })
+    }
+
     /// Whether the migration's goal has no place for this shard.
     pub fn is_retiring(&self, shard: usize) -> bool {
         self.0.moving.as_ref().is_some_and(|moving| !moving.is_returning && moving.heirs[shard] != shard)

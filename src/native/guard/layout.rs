@@ -2,6 +2,7 @@
 
 use super::Listing;
 use super::slots::Slots;
+use crate::native::net::Info;
 use crate::topology::{Address, Credentials, Servers};
 use crate::{Placement, Shard};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ pub(crate) struct Layout {
     pub epoch: u32,
     /// When it was first recorded, in milliseconds. A second time means that all records were lost in between.
     pub founded: u64,
+    /// Whether an operator founded it, with `adopt`. That outweighs what a proxy remembers of an earlier founding.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
     /// The epoch of the last finished edit. A file from before it is out of date.
     pub edited: u32,
     /// What the file asked for in that edit, by [`Listing::digest`], if a migration carried it out.
@@ -62,6 +66,9 @@ pub(crate) struct Member {
     /// Its earlier primaries and Sentinels.
     #[serde(skip_serializing_if = "is_default")]
     pub former: Vec<String>,
+    /// An earlier primary that was replaced while it did not answer. Clients watch for it, to fence it when it returns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfenced: Option<String>,
     /// The epoch at which it left the last of them.
     #[serde(skip_serializing_if = "is_default")]
     pub readdressed: u32,
@@ -133,6 +140,7 @@ impl Layout {
             deployment: file.deployment.clone().unwrap_or_else(|| deployment_id(&shards)),
             epoch: file.epoch.unwrap_or(0).max(1),
             founded: now_ms(),
+            adopted: false,
             edited: file.epoch.unwrap_or(0),
             edit: String::new(),
             shards,
@@ -176,18 +184,15 @@ impl Layout {
         self.epoch > other.epoch || self.epoch == other.epoch && self.founded < other.founded
     }
 
+    /// Whether a proxy that remembers this layout goes by it, and not by what it finds on its file's servers.
+    pub fn outranks(&self, found: &Self) -> bool {
+        let is_adopted_anew = found.adopted && found.founded > self.founded;
+        self.is_same_deployment(found) && self.supersedes(found) && !is_adopted_anew
+    }
+
     /// Whether it still has a primary that a newer layout has replaced. A migration keeps the records up to date by itself.
     pub fn misses_a_switch(&self, newer: &Self) -> bool {
         newer.migration.is_none() && newer.shards.iter().any(|member| member.readdressed > self.epoch)
-    }
-
-    /// The same layout at the next epoch, ready to be changed and stored.
-    pub fn next(&self) -> Self {
-        let mut next = Self { epoch: self.epoch + 1, ..self.clone() };
-        if self.is_unrecorded() {
-            (next.deployment, next.founded) = (deployment_id(&self.shards), now_ms());
-        }
-        next
     }
 
     /// Takes it as done that these slots have gone from one shard to another.
@@ -240,13 +245,22 @@ impl Member {
         self.former.iter().any(|former| is_same_server(former, address))
     }
 
+    /// Whether a replica, by its `INFO`, follows one of the shard's earlier primaries.
+    pub fn is_left_behind(&self, replica: &Info) -> bool {
+        let followed = format!("{}:{}", replica.text("master_host"), replica.text("master_port"));
+        self.term > 0 && self.place.primary.is_some() && self.was_at(&followed)
+    }
+
     /// Whether a shard in a file has a primary or a Sentinel that this one has left.
     pub fn has_left(&self, listed: &Shard) -> bool {
         Place::of(listed).entrances().any(|address| self.was_at(address))
     }
 
-    /// Gives it another primary, which puts the old one out of use for good.
-    pub fn succeed(&mut self, place: Place, epoch: u32) {
+    /// Gives it another primary, which puts the old one out of use for good. That one `is_silent` if it cannot be told.
+    pub fn succeed(&mut self, place: Place, epoch: u32, is_silent: bool) {
+        if is_silent {
+            self.unfenced = self.place.primary.clone();
+        }
         self.readdress(place, epoch);
         self.term += 1;
     }
@@ -257,6 +271,7 @@ impl Member {
         self.former.extend(std::mem::replace(&mut self.place, place).entrances().cloned());
         self.former.retain(|former| self.place.entrances().all(|present| !is_same_server(present, former)));
         self.former.drain(..self.former.len().saturating_sub(FORMER_PRIMARIES));
+        self.unfenced.take_if(|address| !self.former.contains(address));
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Listing {
     /// The file itself if its slots add up, and otherwise the same shards with no slots.
     listed: Topology,
     is_placed: bool,
+    /// Where the deployment is now, if the operator has said so.
+    source: Option<Box<Listing>>,
 }
 
 impl Listing {
@@ -30,7 +32,7 @@ impl Listing {
                 file.shards.iter_mut().for_each(|shard| shard.slots = None);
                 Topology::try_from(file).ok()
             });
-            file.zip(listed).map(|(file, listed)| Self { file, listed, is_placed: false }).ok_or(invalid)
+            file.zip(listed).map(|(file, listed)| Self { file, listed, is_placed: false, source: None }).ok_or(invalid)
         })
     }
 
@@ -49,6 +51,31 @@ impl Listing {
             std::fs::File::open(path).and_then(|file| file.take(2 * MAX_FILE_BYTES as u64 + 8).read_to_end(&mut bytes));
         read.map_err(|error| unread(&error))?;
         Ok(crate::text::decode(&bytes).map_err(|error| unread(&error))?.into_owned())
+    }
+
+    /// Also looks for the deployment at an address, or at the servers of another file, and takes from there the login of a
+    /// shard that this file no longer lists.
+    pub fn starting_from(self, address_or_file: &str) -> Result<Self> {
+        let source = if Path::new(address_or_file).is_file() {
+            Self::read(address_or_file)?
+        } else {
+            let entry =
+                ShardEntry { name: "--from".to_owned(), primary: Some(address_or_file.into()), ..Default::default() };
+            let file = TopologyFile { defaults: self.file.defaults.clone(), shards: vec![entry], ..Default::default() };
+            let unread =
+                || Error::Config("--from takes HOST:PORT, a Redis URL, or a topology file that exists".to_owned());
+            Topology::try_from(file).ok().filter(|_| address_or_file.contains(':')).ok_or_else(unread)?.into()
+        };
+        Ok(Self { source: Some(Box::new(source)), ..self })
+    }
+
+    pub(crate) fn source(&self) -> Option<&Self> {
+        self.source.as_deref()
+    }
+
+    /// The servers to ask first.
+    pub(crate) fn entry_points(&self) -> Vec<Shard> {
+        [Some(self), self.source()].into_iter().flatten().flat_map(|it| it.listed.all_shards()).cloned().collect()
     }
 
     /// The file as it was written.
@@ -82,6 +109,6 @@ impl Listing {
 
 impl From<Topology> for Listing {
     fn from(topology: Topology) -> Self {
-        Self { file: topology.file().clone(), listed: topology, is_placed: true }
+        Self { file: topology.file().clone(), listed: topology, is_placed: true, source: None }
     }
 }

@@ -1,14 +1,17 @@
 //! The placement record, and following it: the servers say who owns what, and which of them is each shard's primary.
 
 pub(crate) mod deployment;
+pub(crate) mod discovery;
 pub(crate) mod layout;
+pub(crate) mod lineage;
 mod listing;
 pub(crate) mod names;
 pub(crate) mod reach;
 pub(crate) mod record;
 pub(crate) mod slots;
+pub(crate) mod state_folder;
 pub(crate) mod store;
-pub(crate) mod survey;
+pub(crate) mod transition;
 pub(crate) mod verdict;
 mod version_1;
 
@@ -16,14 +19,14 @@ pub use listing::Listing;
 pub use version_1::Phase;
 
 use crate::Shard;
-use crate::native::net::{Network, concurrently};
+use crate::native::net::{Network, concurrently, try_concurrently};
 use crate::native::{Error, Result};
 use deployment::Deployment;
+use discovery::{Discovery, NodeStatus};
 use layout::Layout;
 use record::{Own, Record};
 use std::time::Duration;
-use survey::{Seen, Survey};
-use verdict::{Finding, Primary, Verdict, Witnessed};
+use verdict::{Deposed, Finding, Primary, Verdict, Witnessed};
 
 /// How often a client reads a record while nothing is going on.
 pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,46 +37,46 @@ const LOOKS: usize = 4;
 /// Looks at every primary, marks them if this is their first use, and mends the records that need it.
 ///
 /// A record that the user may not write stays unstored in the verdict, where it serves just as well.
-pub(crate) async fn settle(
+pub(crate) async fn reconcile(
     network: &Network,
     listing: &Listing,
     known: Option<&Deployment>,
     witnessed: &Witnessed,
-) -> Result<Verdict> {
+) -> Result<(Discovery, Verdict)> {
     for looks_left in (0..LOOKS).rev() {
-        let survey = Survey::take(network, listing, known).await?;
-        let Some(found) = &survey.deployment else {
-            match mark_first(network, listing, &survey).await? {
-                Some(unmarked) => return Ok(unmarked),
+        let discovery = Discovery::take(network, listing, known).await?;
+        let Some(found) = &discovery.deployment else {
+            match mark_first(network, listing, &discovery).await? {
+                Some(unmarked) => return Ok((discovery, unmarked)),
                 None => continue,
             }
         };
-        let mut verdict = verdict::judge(&survey, found, listing, witnessed)?;
+        let mut verdict = verdict::judge(&discovery, found, listing, witnessed)?;
         // Until the founding record is mended, the missing ones are known to be no loss.
         let is_founding = |finding: &&mut Finding| {
             finding
                 .primary
                 .as_ref()
-                .is_ok_and(|primary| primary.seen.found.record.as_ref().is_some_and(|record| record.own.founding))
+                .is_ok_and(|primary| primary.status.found.record.as_ref().is_some_and(|record| record.own.founding))
         };
-        let (last, first): (Vec<_>, Vec<_>) =
-            verdict.findings.iter_mut().chain(&mut verdict.deposed).partition(is_founding);
+        let (last, first): (Vec<_>, Vec<_>) = verdict.findings.iter_mut().partition(is_founding);
+        concurrently(verdict.deposed.iter().map(|deposed| fence(network, deposed))).await;
         let mut is_settled = true;
         for findings in [first, last] {
             is_settled = is_settled
                 && !concurrently(findings.into_iter().map(|finding| mend(network, finding))).await.contains(&false);
         }
         if is_settled || looks_left == 0 {
-            return Ok(verdict);
+            return Ok((discovery, verdict));
         }
     }
     Err(Error::Unavailable("the placement records keep vanishing".to_owned()))
 }
 
-/// Says `false` if the record has changed since it was judged.
+/// Returns `false` if the record has changed since it was judged.
 async fn mend(network: &Network, Finding { shard, primary }: &mut Finding) -> bool {
-    let Ok(Primary { seen, record, is_stored: is_stored @ false, is_certain: true }) = primary else { return true };
-    let written = write(network, shard, seen, record).await;
+    let Ok(Primary { status, record, is_stored: is_stored @ false, is_certain: true }) = primary else { return true };
+    let written = write(network, shard, status, record, false).await;
     *is_stored = matches!(written, Ok(true));
     if *is_stored && record.own.loss.is_some() {
         tracing::warn!(shard = shard.name(), "the server has lost data or gone back in time; run `shardwise doctor`");
@@ -81,30 +84,51 @@ async fn mend(network: &Network, Finding { shard, primary }: &mut Finding) -> bo
     !matches!(written, Ok(false))
 }
 
-/// Writes a record on a server that is still as it was seen, and says whether it was.
-pub(crate) async fn write(network: &Network, shard: &Shard, seen: &Seen, record: &Record) -> Result<bool> {
-    let connection = network.connect_admin(shard, &seen.address).await?;
-    let is_same_process = store::read_info(&connection, "server").await?.run() == seen.run();
-    Ok(is_same_process && store::replace(&connection, &seen.found.head, record).await?)
+/// Tells a primary that it has been replaced, and has it refuse writes if its user may. Returns whether it was told.
+pub(crate) async fn fence(network: &Network, deposed @ Deposed { shard, status, record }: &Deposed) -> Result<bool> {
+    let is_told = match write(network, shard, status, record, deposed.can_be_fenced()).await {
+        Err(Error::Redis(_)) => write(network, shard, status, record, false).await?,
+        outcome => outcome?,
+    };
+    if is_told {
+        tracing::warn!(shard = shard.name(), server = %status.address, "a replaced primary has been put out of use");
+    }
+    Ok(is_told)
+}
+
+/// Fences the replaced primaries that have come back.
+pub(crate) async fn fence_returned(network: &Network, listing: &Listing, known: &Deployment) -> Result<()> {
+    let discovery =
+        Discovery::take(network, listing, Some(known)).await?.with_replaced_primaries(network, listing).await?;
+    let verdict =
+        verdict::judge(&discovery, discovery.deployment.as_ref().unwrap_or(known), listing, &Witnessed::new())?;
+    try_concurrently(verdict.deposed.iter().map(|deposed| fence(network, deposed))).await.map(drop)
+}
+
+/// Writes a record on a server that is still as it was probed. Returns whether it was.
+async fn write(network: &Network, shard: &Shard, status: &NodeStatus, record: &Record, fences: bool) -> Result<bool> {
+    let connection = network.connect_admin(shard, &status.address).await?;
+    let is_same_process = store::read_info(&connection, "server").await?.run() == status.run();
+    Ok(is_same_process && store::replace(&connection, &status.found, record, fences).await?)
 }
 
 /// Marks the first shard by name, so that of two different files racing here one wins. The next look marks the others.
 ///
 /// For a user who may not write, it gives a verdict that serves until somebody does.
-async fn mark_first(network: &Network, listing: &Listing, survey: &Survey) -> Result<Option<Verdict>> {
-    let layout = verdict::first_use(survey, listing)?;
+async fn mark_first(network: &Network, listing: &Listing, discovery: &Discovery) -> Result<Option<Verdict>> {
+    let layout = verdict::first_use(discovery, listing)?;
     let shards = reach::shards(&layout, listing)?;
-    let seen = |shard: &Shard| survey.at(shard).expect("a first use has seen every shard").seen.clone();
+    let status = |shard: &Shard| discovery.at(shard).expect("a first use has seen every shard").status.clone();
     let first = shards.iter().min_by_key(|shard| shard.name()).expect("a topology has shards");
     let record = Record::new(
         Own { shard: first.name().to_owned(), founding: true, ..Own::default() },
         Deployment::new(layout.clone()),
     );
-    match write(network, first, &seen(first)?, &record).await {
+    match write(network, first, &status(first)?, &record, false).await {
         Err(Error::Redis(_)) => {}
         written => return written.map(|_| None).map_err(Error::before_sending),
     }
-    Verdict::unmarked(survey, Layout { epoch: 0, ..layout }, listing).map(Some)
+    Verdict::unmarked(discovery, Layout { epoch: 0, ..layout }, listing).map(Some)
 }
 
 /// How a file differs from what the servers say, and which of them is ahead.
@@ -115,7 +139,9 @@ pub(crate) fn difference(layout: &Layout, listing: &Listing) -> Option<String> {
             && placement.names().iter().all(|name| listed.shard(name).is_some());
         has_names && listing.topology().is_some_and(|topology| topology.placement().is_equivalent(placement))
     };
-    let what = if listed.previous().is_some_and(|previous| previous.is_equivalent(&layout.placement))
+    let what = if listing.file().epoch > Some(layout.epoch) {
+        "clients with this file refuse to serve".to_owned()
+    } else if listed.previous().is_some_and(|previous| previous.is_equivalent(&layout.placement))
         || goal.is_some_and(is_placed)
     {
         return None;

@@ -15,7 +15,8 @@ pub(crate) fn shards(layout: &Layout, listing: &Listing) -> Result<Vec<Shard>> {
         {
             return Ok(listed.at(index));
         }
-        let (defaults, shards) = (listing.file().defaults.clone(), vec![entry(member, listing)]);
+        let (listing, entry) = entry_in_source(member, listing).unwrap_or_else(|| (listing, entry(member, listing)));
+        let (defaults, shards) = (listing.file().defaults.clone(), vec![entry]);
         let alone = Topology::try_from(TopologyFile { defaults, shards, ..TopologyFile::default() });
         alone.map(|alone| alone.shards()[0].at(index)).map_err(|_| {
             Error::Placement(format!(
@@ -25,6 +26,24 @@ pub(crate) fn shards(layout: &Layout, listing: &Listing) -> Result<Vec<Shard>> {
         })
     };
     layout.shards.iter().enumerate().map(shard).collect()
+}
+
+/// How the file that `--from` has named writes a shard, under whatever name.
+fn entry_in_source<'a>(member: &Member, listing: &'a Listing) -> Option<(&'a Listing, ShardEntry)> {
+    let source = listing.source()?;
+    let shard = source.listed().all_shards().iter().find(|shard| member.place.is_same(&Place::of(shard)))?;
+    let mut entry = ShardEntry { name: member.name.clone(), slots: None, ..source.entry(shard).clone() };
+    if entry.primary.is_some() && entry.replicas.is_empty() {
+        entry.replicas = member.place.replicas.iter().map(Sensitive::from).collect();
+    }
+    Some((source, entry))
+}
+
+/// The primary that a shard has replaced without fencing it, reached with the login of the present one.
+pub(crate) fn unfenced(member: &Member, shard: &Shard) -> Option<Shard> {
+    let Servers::Fixed { primary, .. } = shard.servers() else { return None };
+    let (address, _) = Address::parse(member.unfenced.as_ref()?, 1, primary.is_tls(), primary.credentials()).ok()?;
+    Some(shard.on(Address::new(address.host(), address.port(), primary.is_tls(), primary.credentials().clone())))
 }
 
 /// The other place that the file gives for a shard. It may be another name of the same server, or an edit.

@@ -25,7 +25,7 @@ pub(crate) const FAILOVER_LEASE: Duration = Duration::from_secs(15);
 /// How long a pause goes on at a new primary at most, while the subscribers come over.
 pub(crate) const SUBSCRIBER_WAIT: Duration = Duration::from_secs(1);
 
-/// The token of the migration that is at work on a shard.
+/// The lock: the token of the operator's command that is at work on a shard.
 pub(crate) const FENCE_KEY: &[u8] = b"shardwise:placement:migrator";
 
 /// On this channel a migrator announces the start and the end of each transaction, so that its keyspace events are known.
@@ -92,19 +92,68 @@ pub(crate) struct Own {
 pub(crate) struct Handover {
     /// The migration that `offers` and `taken` are about.
     pub migration: String,
-    /// Whether clients must say, in their connections' names, that they have seen this revision.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cutting: bool,
-    /// Whether all of the shard's commands wait while its own lease lives, as its primary changes. Without `cutting`
-    /// it has changed, and they wait only for the subscribers.
-    #[serde(skip_serializing_if = "is_default")]
-    pub paused: bool,
+    #[serde(flatten)]
+    pub stage: Stage,
     /// By target: the slots that it may have taken. Only its record can say.
     #[serde(skip_serializing_if = "is_default")]
     pub offers: BTreeMap<String, Slots>,
     /// By source: the slots that this shard has taken.
     #[serde(skip_serializing_if = "is_default")]
     pub taken: BTreeMap<String, Slots>,
+}
+
+/// What a record asks of the shard's clients.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredStage", into = "StoredStage")]
+pub(crate) enum Stage {
+    #[default]
+    Serving,
+    /// They say, in their connections' names, that they have seen this revision.
+    CuttingOver,
+    /// They do that, and all commands wait while the shard's lease lives, since its primary is about to change. The
+    /// successor is not known if Sentinels choose it.
+    Switching { successor: Option<String> },
+    /// The primary has changed, and commands wait while the lease lives, until the subscribers have come over.
+    Switched,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredStage {
+    #[serde(skip_serializing_if = "is_default")]
+    cutting: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    paused: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    successor: Option<String>,
+}
+
+impl From<StoredStage> for Stage {
+    fn from(StoredStage { cutting, paused, successor }: StoredStage) -> Self {
+        match (cutting, paused) {
+            (false, false) => Self::Serving,
+            (true, false) => Self::CuttingOver,
+            (true, true) => Self::Switching { successor },
+            (false, true) => Self::Switched,
+        }
+    }
+}
+
+impl From<Stage> for StoredStage {
+    fn from(stage: Stage) -> Self {
+        let (cutting, paused) = (stage.wants_answers(), stage.pauses());
+        Self { cutting, paused, successor: if let Stage::Switching { successor } = stage { successor } else { None } }
+    }
+}
+
+impl Stage {
+    pub fn wants_answers(&self) -> bool {
+        matches!(self, Self::CuttingOver | Self::Switching { .. })
+    }
+
+    pub fn pauses(&self) -> bool {
+        matches!(self, Self::Switching { .. } | Self::Switched)
+    }
 }
 
 /// What has happened to a shard's data, kept until the operator has dealt with it.
@@ -123,16 +172,6 @@ pub(crate) enum Loss {
 }
 
 impl Handover {
-    /// Whether the shard's commands wait for a change of primary that has not been decided.
-    pub fn is_switching(&self) -> bool {
-        self.paused && self.cutting
-    }
-
-    /// Whether they still wait after the change, for the subscribers.
-    pub fn has_switched(&self) -> bool {
-        self.paused && !self.cutting
-    }
-
     pub fn is_about(&self, layout: &Layout) -> bool {
         layout.migration.as_ref().is_some_and(|migration| migration.id == self.migration)
     }

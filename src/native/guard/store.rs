@@ -1,6 +1,7 @@
 //! Reads and writes placement records.
 
-use super::record::{HEAD_BYTES, LEASE_KEY, RECORD_KEY, Record};
+use super::record::{FENCE_KEY, HEAD_BYTES, LEASE_KEY, RECORD_KEY, Record};
+use super::transition;
 use crate::native::net::{Connection, Info, parse};
 use crate::native::resp::write::Commands;
 use crate::native::resp::{Item, Reader};
@@ -32,6 +33,12 @@ pub(crate) async fn read_spare(connection: &Connection) -> Result<Option<Record>
     let frame =
         connection.exchange(Commands::of(&[b"GET", SPARE_KEY.as_bytes()])).await.map_err(Error::before_sending)?;
     Ok(if let Item::Bulk(bytes) = Reader(&frame).item() { Record::parse(bytes).ok() } else { None })
+}
+
+/// Whether the server has the token of an operator's command, which a flush would have taken with it.
+pub(crate) async fn is_locked(connection: &Connection) -> Result<bool> {
+    let frame = connection.exchange(Commands::of(&[b"GET", FENCE_KEY])).await.map_err(Error::before_sending)?;
+    Ok(matches!(Reader(&frame).item(), Item::Bulk(_)))
 }
 
 pub(crate) fn head_of(record: &[u8]) -> Vec<u8> {
@@ -84,20 +91,54 @@ fn text<'a>(connection: &Connection, frame: &'a [u8]) -> Result<Option<&'a [u8]>
     }
 }
 
-/// Writes a record if the one there still has this head, and says whether it did.
-pub(crate) async fn replace(connection: &Connection, head: &[u8], record: &Record) -> Result<bool> {
+/// Makes a server the replica of nothing. It keeps its data, refuses writes and feeds no replica.
+pub(crate) const FENCE: [&[u8]; 3] = [b"REPLICAOF", b"127.0.0.1", b"0"];
+pub(crate) const UNFENCE: [&[u8]; 3] = [b"REPLICAOF", b"NO", b"ONE"];
+
+/// Fails if writing a record over what was found would break an invariant.
+pub(crate) fn check_write(connection: &Connection, found: &Found, record: &Record) -> Result<()> {
+    transition::check(found.record.as_ref(), record).map_err(|violation| {
+        Error::Unavailable(format!("the record on {} {violation}; run the command again", connection.server))
+    })
+}
+
+/// Gives a server a layout that exists already, if its record is still as it was found. Returns whether it was.
+///
+/// If it `fences`, the same transaction does that. A new layout is written only under the lock, by `admin::writer`.
+pub(crate) async fn replace(connection: &Connection, found: &Found, record: &Record, fences: bool) -> Result<bool> {
+    check_write(connection, found, record)?;
     let (key, value) = (RECORD_KEY.as_bytes(), record.encode());
-    if head.is_empty() {
+    if found.head.is_empty() {
         return parse(&connection.exchange(Commands::of(&[b"SET", key, &value, b"NX"])).await?);
     }
     parse::<()>(&connection.exchange(Commands::of(&[b"WATCH", key])).await?)?;
-    if read_head(connection).await? != head {
+    if read_head(connection).await? != found.head {
         return Ok(false);
     }
     let mut transaction = Commands::of(&[b"MULTI"]);
-    transaction.add(&[b"SET", key, &value]).add(&[b"EXEC"]);
+    transaction.add(&[b"SET", key, &value]);
+    if fences {
+        transaction.add(&FENCE);
+    }
+    let queued = transaction.count;
+    transaction.add(&[b"EXEC"]);
     let frames = connection.exchange(transaction).await?;
     let mut replies = Reader(&frames);
-    (0..2).try_for_each(|_| parse::<()>(replies.frame()))?;
+    (0..queued).try_for_each(|_| parse::<()>(replies.frame()))?;
     Ok(replies.item() != Item::Nil)
+}
+
+/// Gives a primary that is being replaced its last record. If it `is_fenced`, the fence is lifted just for that, in one
+/// request, so that no other client gets a turn.
+pub(crate) async fn depose(connection: &Connection, record: &Record, is_fenced: bool) -> Result<()> {
+    if !is_fenced {
+        while !replace(connection, &read(connection).await?, record, false).await? {}
+        return Ok(());
+    }
+    check_write(connection, &read(connection).await?, record)?;
+    let mut commands = Commands::of(&UNFENCE);
+    commands.add(&[b"SET", RECORD_KEY.as_bytes(), &record.encode()]).add(&FENCE);
+    let frames = connection.exchange(commands).await?;
+    let mut replies = Reader(&frames);
+    (0..3).try_for_each(|_| parse(replies.frame()))
 }

@@ -77,6 +77,7 @@ impl Version1 {
             deployment: String::new(),
             epoch: 0,
             founded: 0,
+            adopted: false,
             edited: 0,
             edit: String::new(),
             shards,

@@ -1,15 +1,16 @@
 //! One try at taking a migration to its end, from whatever the records say. Any lost connection ends it.
 
-use super::fence::{FENCE_KEY, transaction};
 use super::progress::Progress;
 use super::server::Server;
 use super::{Listener, Options};
-use crate::native::admin::site::Site;
+use crate::native::admin::lock::transaction;
+use crate::native::admin::snapshot::ClusterSnapshot;
+use crate::native::admin::writer::{self, LockedPrimary, Owner, Target};
 use crate::native::guard::deployment::{Deployment, Unit};
-use crate::native::guard::layout::{Layout, random_id};
-use crate::native::guard::record::{Handover, Own};
-use crate::native::guard::verdict::is_trusted;
-use crate::native::guard::{Listing, reach, store};
+use crate::native::guard::layout::Layout;
+use crate::native::guard::record::{FENCE_KEY, Handover, Own};
+
+use crate::native::guard::{Listing, reach, store, transition};
 use crate::native::net::{Network, concurrently, try_concurrently};
 use crate::native::{Error, Result};
 use futures_util::future::select_all;
@@ -44,61 +45,43 @@ pub(super) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Takes charge of the site's primaries, and of those that `layout` adds.
     pub async fn open(
-        site: &Site<'a>,
+        snapshot: &ClusterSnapshot<'a>,
         layout: &Layout,
         options: &'a Options,
         run: &'a Run<'a>,
         is_cancel: bool,
     ) -> Result<Self> {
-        let (network, token) = (site.network, &format!("{}:{}", run.id, random_id()));
-        let may_displace = !run.has_taken_charge.load(Relaxed);
-        let open = async |shard: crate::Shard| {
-            let index = shard.index();
-            let known = (index < site.findings.len()).then(|| site.primary(index)).transpose()?;
-            let shard = if known.is_some() { site.shard(index).clone() } else { shard };
-            let address = network.primary_address(&shard).await?;
-            // Where no key moves, a replica that is down, such as a primary that has just been replaced, is no obstacle.
-            let needs_replicas = layout.migration.is_some() || layout.rules != site.deployment.rules;
-            let shard = if !shard.has_sentinels() && !needs_replicas { shard.on(address.clone()) } else { shard };
-            let server = Server::open(network, shard, address, token, &run.id, may_displace).await?;
-            // Only now that nobody else can write it is the record final.
-            let (found, info) = (store::read(&server.reader).await?, server.reader.info("default").await?);
-            let (name, process) = (server.name(), info.run());
-            let own = match (known, found.record) {
-                _ if info.is_replica() => None,
-                (None, _) => Some(Own { shard: name.to_owned(), ..Own::default() }),
-                (_, Some(record)) if record.version_1.is_some() && site.deployment.is_unrecorded() => Some(record.own),
-                (_, record) => record
-                    .filter(|record| {
-                        is_trusted(record, process, &site.deployment, name)
-                            && !record.deployment.supersedes(&site.deployment)
-                    })
-                    .map(|record| record.own),
-            };
-            let own = own.ok_or_else(|| {
-                Error::Unavailable(format!("the record on {} has just changed", server.reader.server))
-            })?;
-            server.set_record(Own { run: process.to_owned(), ..own }, found.head);
-            Ok(server)
-        };
-        let mut openings = Vec::new();
-        for shard in reach::shards(layout, site.listing)? {
-            openings.push(open(shard));
+        let (network, live) = (snapshot.network, &snapshot.deployment);
+        let mut targets = Vec::from_iter((0..snapshot.findings.len()).map(|index| snapshot.target(index)));
+        for shard in reach::shards(layout, snapshot.listing)?.into_iter().skip(targets.len()) {
+            let own = Own { shard: shard.name().to_owned(), ..Own::default() };
+            targets.push(network.primary_address(&shard).await.map(|address| Target {
+                shard,
+                address,
+                own,
+                status: None,
+            }));
         }
-        let servers: Vec<Result<Server>> = concurrently(openings).await;
+        let owner = Owner { id: run.id.clone(), may_displace: !run.has_taken_charge.load(Relaxed) };
+        // Where no key moves, a replica that is down, such as a primary that has just been replaced, is no obstacle.
+        let needs_replicas = layout.migration.is_some() || layout.rules != live.rules;
+        let open =
+            |primary: Result<LockedPrimary>| async move { Server::open(network, primary?, needs_replicas).await };
+        let primaries = writer::lock(network, Some(live), targets, &owner).await;
+        let servers = concurrently(Vec::from_iter(primaries.into_iter().map(open))).await;
         for (index, error) in
             servers.iter().enumerate().filter_map(|(index, server)| Some((index, server.as_ref().err()?)))
         {
             let has_offer = |server: &Server| server.own().handover.offers.contains_key(&layout.shards[index].name);
             let is_needed =
-                !is_cancel || site.deployment.owns_anything(index) || servers.iter().flatten().any(has_offer);
+                !is_cancel || snapshot.deployment.owns_anything(index) || servers.iter().flatten().any(has_offer);
             if is_needed || matches!(error, Error::Refused(_)) {
                 return Err(error.clone());
             }
         }
         run.has_taken_charge.store(true, Relaxed);
-        let (progress, listener, deployment) = (&run.progress, run.listener, Mutex::new(site.deployment.clone()));
-        Ok(Self { network, options, progress, listener, listing: site.listing, run, servers, deployment })
+        let (progress, listener, deployment) = (&run.progress, run.listener, Mutex::new(snapshot.deployment.clone()));
+        Ok(Self { network, options, progress, listener, listing: snapshot.listing, run, servers, deployment })
     }
 
     pub fn deployment(&self) -> Deployment {
@@ -126,15 +109,14 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Servers that have gone back in time must pass the file's epoch again, or it would never look out of date.
-    pub fn next(&self, layout: &Layout) -> Layout {
-        let next = layout.next();
-        Layout { epoch: next.epoch.max(self.listing.file().epoch.unwrap_or(0) + 1), ..next }
+    /// An edited layout at the next epoch.
+    pub fn next(&self, layout: &Layout) -> Deployment {
+        transition::next(layout, self.listing, |_| ())
     }
 
     /// Writes a layout on every primary. It must show every cut-over, since the records then no longer do.
-    pub async fn publish(&self, layout: Layout, is_last: bool) -> Result<()> {
-        let (earlier, deployment) = (self.deployment(), Deployment::new(layout));
+    pub async fn publish(&self, deployment: Deployment, is_last: bool) -> Result<()> {
+        let earlier = self.deployment();
         let migration = deployment.migration.as_ref().map(|migration| migration.id.clone()).unwrap_or_default();
         let write = async |index: usize, server: &Server| {
             let mut commands = transaction();

@@ -1,7 +1,9 @@
 //! The read-only check that comes before a migration.
 
 use super::intent::Intent;
-use super::problems::{clash, has_retired, loss_problem, misplaced_problem, other_callers, unmatched_problem};
+use super::problems::{
+    clash, has_retired, loss_problem, misplaced_problem, other_callers, require_stopped, unmatched_problem,
+};
 use super::{Event, Listener, Migration, Options, Step, compatibility, followers, switch_plan};
 use crate::native::admin::callers::{self};
 use crate::native::admin::census::{self, Census, Method, Sizing, list_shapes};
@@ -11,10 +13,11 @@ use crate::native::admin::inspection::{Node, inspect};
 use crate::native::admin::room::Memory;
 use crate::native::admin::scan::{Scan, exist};
 use crate::native::admin::shapes::{KeyShape, Shapes};
-use crate::native::admin::site::Site;
+use crate::native::admin::snapshot::ClusterSnapshot;
 use crate::native::guard::deployment::{Deployment, Unit};
+
 use crate::native::guard::reach;
-use crate::native::guard::survey::Survey;
+use crate::native::guard::verdict::Deposed;
 use crate::native::net::{Connection, try_concurrently};
 use crate::native::{Error, Phase, Result};
 use crate::topology::Address;
@@ -49,6 +52,9 @@ pub struct Check {
     pub census: Option<Census>,
     /// What stops the migration.
     pub problems: Vec<String>,
+    /// The shards of which the notes say that a replica is promoted, so that writes may be lost.
+    #[serde(skip)]
+    pub(super) promotions: Vec<usize>,
 }
 
 /// One primary, as the check found it.
@@ -68,18 +74,20 @@ pub struct ServerReport {
 
 pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result<Check> {
     let Migration { network, listing, options } = migration;
-    let (site, survey) = Site::look(network, listing).await?;
-    let (intent, live) = (Intent::of(&site, options)?, &site.deployment);
+    let snapshot = ClusterSnapshot::look_at_recorded(network, listing).await?;
+    let (intent, live) = (Intent::of(&snapshot, options)?, &snapshot.deployment);
     let flows = live.placement.flows(&intent.goal).into_iter();
     let moves = flows.filter(|flow| live.placement.names()[flow.from] != intent.goal.names()[flow.to]);
-    let stranded = followers::stranded(&site).await;
+    let stranded = followers::stranded(&snapshot).await;
     let is_due = !stranded.is_empty()
+        || !snapshot.deposed.is_empty()
+        || listing.file().epoch > Some(live.epoch)
         || intent.moves
         || intent.changes_rules
         || !intent.replaced.is_empty()
         || options.failover.is_some();
     let mut check = Check {
-        phase: phase(&site).filter(|_| live.migration.is_some()).unwrap_or(if is_due {
+        phase: phase(&snapshot).filter(|_| live.migration.is_some()).unwrap_or(if is_due {
             Phase::Waiting
         } else {
             Phase::Settled
@@ -92,6 +100,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
         servers: Vec::new(),
         census: None,
         problems: Vec::new(),
+        promotions: Vec::new(),
     };
     if intent.moves && listing.listed().is_disposable() {
         check
@@ -106,22 +115,38 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
             live.name(*index)
         )
     }));
+    check.notes.extend(snapshot.deposed.iter().map(|Deposed { status, record, .. }| {
+        format!(
+            "The earlier primary of shard {}, at {}, is put out of use. Its keys stay.",
+            record.shard(),
+            status.address
+        )
+    }));
+    let has_retiring_shard = live.placement.names().iter().any(|name| !intent.goal.names().contains(name));
+    if options.pinned_to.is_some() && !has_retiring_shard {
+        check.notes.push("No shard is being removed, so --pinned-to moves nothing.".to_owned());
+    }
     if live.is_unrecorded() {
         check.notes.push(
             "The placement record is upgraded from version 1, after which shardwise 0.1.0 cannot read it.".to_owned(),
         );
-        for index in (0..site.findings.len()).filter(|&index| site.primary(index).is_ok()) {
-            let refusal =
-                callers::require_no_first_release(&site.connect(index).await?, site.shard(index).settings().database)
-                    .await;
+        for index in (0..snapshot.findings.len()).filter(|&index| snapshot.primary(index).is_ok()) {
+            let refusal = callers::require_no_first_release(
+                &snapshot.connect(index).await?,
+                snapshot.shard(index).settings().database,
+            )
+            .await;
             check.problems.extend(refusal.err().map(|error| error.to_string()));
         }
     }
     // Until the primaries are the right ones, nothing else can be checked.
     if !intent.replaced.is_empty() || options.failover.is_some() {
-        for planned in switch_plan::plan_all(&site, &survey, &intent, options).await {
+        for planned in switch_plan::plan_all(&snapshot, options).await {
             match planned {
-                Ok(switch) => check.notes.push(switch.to_string()),
+                Ok(switch) => {
+                    check.promotions.extend(switch.may_lose_writes().then_some(switch.index));
+                    check.notes.push(switch.to_string());
+                }
                 Err(error) => check.problems.push(error.to_string()),
             }
         }
@@ -130,11 +155,11 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
         }
         return Ok(check);
     }
-    for index in 0..site.findings.len() {
-        let primary = site.primary(index).map_err(|error| match error {
+    for index in 0..snapshot.findings.len() {
+        let primary = snapshot.primary(index).map_err(|error| match error {
             Error::Config(cause) if listing.listed().shard(live.name(index)).is_none() => Error::Config(format!(
                 "{cause}; the file no longer lists that shard, so it is reached with \"defaults\"; if it has a login of its own, \
-                 put it back, and use `shardwise plan --to NEW --rebalance --out MOVING`, whose moving file keeps that login"
+                 give it with --from, as a URL or as the file from before the edit"
             )),
             other => other,
         })?;
@@ -143,7 +168,7 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
     // A migration that has begun was checked then, and the copy checks each key again.
     if intent.changes_rules || intent.moves && live.migration.is_none() {
         let begun = Deployment::new(intent.begun(live, listing, options));
-        Checker { site: &site, survey: &survey, intent: &intent, begun, options, check: &mut check }
+        Checker { snapshot: &snapshot, intent: &intent, begun, options, check: &mut check }
             .run(&stranded, listener)
             .await?;
     }
@@ -151,8 +176,8 @@ pub(super) async fn run(migration: &Migration, listener: Listener<'_>) -> Result
 }
 
 struct Checker<'a> {
-    site: &'a Site<'a>,
-    survey: &'a Survey,
+    snapshot: &'a ClusterSnapshot<'a>,
+
     intent: &'a Intent,
     /// The deployment once the migration has begun.
     begun: Deployment,
@@ -162,9 +187,10 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     async fn run(mut self, stranded: &[(usize, Address)], listener: Listener<'_>) -> Result<()> {
-        let (site, network, begun, options) = (self.site, self.site.network, self.begun.clone(), self.options);
-        let mut shards = reach::shards(&begun, site.listing)?;
-        shards.iter_mut().zip(&site.findings).for_each(|(shard, finding)| *shard = finding.shard.clone());
+        let (snapshot, network, begun, options) =
+            (self.snapshot, self.snapshot.network, self.begun.clone(), self.options);
+        let mut shards = reach::shards(&begun, snapshot.listing)?;
+        shards.iter_mut().zip(&snapshot.findings).for_each(|(shard, finding)| *shard = finding.shard.clone());
         let nodes = inspect(network, &shards).await;
         let will_be_mended = |node: &&Node<'_>| stranded.iter().any(|(_, it)| it.to_string() == node.report.address);
         self.check
@@ -191,8 +217,8 @@ impl Checker<'_> {
         let method = Method {
             deployment: &begun,
             sizing: if self.intent.moves { Sizing::Leaving } else { Sizing::None },
-            has_begun: site.deployment.migration.is_some(),
-            earlier_rules: self.intent.changes_rules.then(|| site.deployment.key_rules()),
+            has_begun: snapshot.deployment.migration.is_some(),
+            earlier_rules: self.intent.changes_rules.then(|| snapshot.deployment.key_rules()),
             limit: &|shard| if is_sampled(shard) { SAMPLED_KEYS } else { u64::MAX },
         };
         let scanned = Vec::from_iter(
@@ -201,13 +227,23 @@ impl Checker<'_> {
         let progress = |scanned, total| listener(Event::Progress { step: Step::Checking, scanned, total, moved: 0 });
         let sources = Vec::from_iter(shards.iter().filter(|shard| !begun.receivers(shard.index()).is_empty()));
         let (census, others) =
-            futures_util::join!(census::take(&method, &scanned, &progress), other_callers(site, sources, options));
+            futures_util::join!(census::take(&method, &scanned, &progress), other_callers(snapshot, sources, options));
         let census = census?;
         self.check.problems.extend(others.err().map(|error| error.to_string()));
         if !begun.rules.disposable {
             self.check_keys(&census);
             self.check_pinned(&census, &primaries).await?;
             self.check.problems.extend(compatibility::problems(&flows, &primaries).await?);
+            for (shard, source) in
+                shards.iter().zip(&primaries).filter(|(it, _)| !begun.receivers(it.index()).is_empty())
+            {
+                if let Err(Error::Redis(_)) = source.query::<()>(redis::cmd("CLIENT").arg("TRACKING").arg("OFF")).await
+                {
+                    self.check
+                        .problems
+                        .extend(require_stopped(source, shard, options).await.err().map(|it| it.to_string()));
+                }
+            }
         }
         for ((shard, primary), keys) in shards.iter().zip(&primaries).zip(&census.shards) {
             let memory = Memory::of(primary, shard.settings().database).await?;
@@ -238,11 +274,13 @@ impl Checker<'_> {
 
     /// Says for each shard whether all that it holds will be deleted first.
     async fn check_joining(&mut self, shards: &[Shard], primaries: &[Connection]) -> Result<Vec<bool>> {
-        let (live, mut is_cleared) = (&self.site.deployment, vec![false; shards.len()]);
+        let (live, mut is_cleared) = (&self.snapshot.deployment, vec![false; shards.len()]);
         for shard in &shards[live.shards.len()..] {
-            let Some(seen) = self.survey.at(shard).and_then(|visit| visit.seen.as_ref().ok()) else { continue };
-            let (name, keys) = (shard.name(), seen.keys.unwrap_or(0));
-            match &seen.found.record {
+            let Some(status) = self.snapshot.discovery.at(shard).and_then(|probe| probe.status.as_ref().ok()) else {
+                continue;
+            };
+            let (name, keys) = (shard.name(), status.keys.unwrap_or(0));
+            match &status.found.record {
                 Some(record) if has_retired(record, live) => {
                     is_cleared[shard.index()] = true;
                     let strangers = unmatched_keys(&self.begun, shard.index(), &primaries[shard.index()]).await?;
@@ -274,7 +312,7 @@ impl Checker<'_> {
         }
         problems.extend(unmatched_problem(&census.unmatched).filter(|_| self.intent.moves));
         problems.extend(list_shapes(
-            "would be out of view under the new rules; keep a rule that places them as today",
+            "would be out of view under the new rules; correct the rule, or keep a rule that places them as today",
             &census.hidden,
         ));
         let wrong_rules = census.rules.iter().filter(|rule| rule.fits_only_by_chance(begun));
@@ -303,7 +341,7 @@ impl Checker<'_> {
         let retiring = Vec::from_iter(
             (0..primaries.len()).filter(|&shard| begun.is_retiring(shard) && census.shards[shard].pinned > 0),
         );
-        for (position, &shard) in retiring.iter().enumerate().filter(|_| self.site.deployment.migration.is_none()) {
+        for (position, &shard) in retiring.iter().enumerate().filter(|_| self.snapshot.deployment.migration.is_none()) {
             let Some(heir) = self.options.pinned_to.as_ref().and_then(|name| begun.position(name)) else {
                 let name = begun.name(shard);
                 self.check.problems.push(format!("shard {name} is being removed, and holds pinned keys; name the shard that takes them with --pinned-to SHARD"));

@@ -1,7 +1,7 @@
 //! Whether each target can take over its sources' keys, and giving it what else they have.
 
 use super::attempt::Attempt;
-use crate::native::admin::durability::Persistence;
+use crate::native::admin::durability::{Persistence, refuses_snapshots};
 use crate::native::admin::expiry::clock_lead_ms;
 use crate::native::guard::slots::Slots;
 use crate::native::net::{Connection, convert, try_concurrently};
@@ -19,6 +19,7 @@ struct Traits {
     /// The least and the most that its clock can be ahead of ours.
     clock_lead_ms: (i64, i64),
     persistence: Persistence,
+    refuses_snapshots: bool,
     /// Something that it has dumped.
     payload: Option<Vec<u8>>,
 }
@@ -51,6 +52,12 @@ pub(super) async fn problems(flows: &[(usize, usize)], primaries: &[Connection])
                 "{to} only takes snapshots, and {from} has an append-only file, so a crash would lose writes that it keeps \
                  today; set \"appendonly yes\" on it"
             )
+        } else if taker.refuses_snapshots || sender.refuses_snapshots {
+            let server = if taker.refuses_snapshots { to } else { from };
+            format!(
+                "{server} does not allow BGSAVE, so a crash could undo the change; allow the operator's user that command, or \
+                 set \"appendonly yes\" on it"
+            )
         } else {
             continue;
         };
@@ -60,10 +67,12 @@ pub(super) async fn problems(flows: &[(usize, usize)], primaries: &[Connection])
 }
 
 async fn read_traits(server: &Connection) -> Result<Traits> {
+    let persistence = Persistence::of(server).await?;
     Ok(Traits {
         version: server.info("server").await?.version(),
         clock_lead_ms: clock_lead_ms(server).await?,
-        persistence: Persistence::of(server).await?,
+        persistence,
+        refuses_snapshots: persistence == Persistence::Snapshots && refuses_snapshots(server).await?,
         payload: server.query(redis::cmd("DUMP").arg(RECORD_KEY)).await?,
     })
 }

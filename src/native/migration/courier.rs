@@ -1,9 +1,9 @@
 //! Reads keys from a source, and packs them as transactions that make their targets' copies equal.
 
 use super::fading::Fading;
-use super::fence::transaction;
 use super::server::Server;
 use crate::native::admin::expiry::Expiry;
+use crate::native::admin::lock::transaction;
 use crate::native::admin::scan::SMALL_KEY_BYTES;
 use crate::native::guard::deployment::Passage;
 use crate::native::guard::slots::FIRST_PINNED_SLOT;

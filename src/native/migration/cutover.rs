@@ -1,12 +1,12 @@
 //! Hands slots from a source to a target, in steps that each need only a short hold.
 
 use super::courier::SHIPMENT_BYTES;
-use super::fence::transaction;
 use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready};
 use super::outflow::Outflow;
 use super::server::Server;
 use crate::native::admin::durability::replicate;
-use crate::native::guard::record::Own;
+use crate::native::admin::lock::transaction;
+use crate::native::guard::record::{Own, Stage};
 use crate::native::guard::slots::{FIRST_PINNED_SLOT, Slots};
 use crate::native::{Error, Result};
 use std::collections::HashMap;
@@ -42,7 +42,7 @@ impl Outflow<'_> {
                     tries = tries.saturating_sub(1).min(HOLD_WAITS_MS.len() / 2);
                 } else if tries == MAX_TRIES {
                     return Err(Error::Unavailable(format!(
-                        "no hold on shard {} has lasted long enough",
+                        "the cut-over on shard {} failed {MAX_TRIES} times, because clients or replicas did not confirm in time",
                         self.server.name()
                     )));
                 } else {
@@ -51,7 +51,7 @@ impl Outflow<'_> {
             }
         }
         if has_asked {
-            self.write_record(|own| own.handover.cutting = false).await?;
+            self.write_record(|own| own.handover.stage = Stage::Serving).await?;
         }
         Ok(())
     }
@@ -85,10 +85,14 @@ impl Outflow<'_> {
         let (attempt, source) = (self.attempt, self.server);
         let (receiver, options) = (attempt.server(target)?, attempt.options);
         self.name_big_keys(target, slots);
-        let revision = self.write_record(|own| own.handover.cutting = true).await?;
+        let revision = self.write_record(|own| own.handover.stage = Stage::CuttingOver).await?;
         await_ready(source, &revision, options).await?;
+        self.require_known_writes().await?;
+        // A replica that cannot be reached may have been promoted.
+        source.require_every_replica()?;
         // The further behind they are, the more of the writes after the cut-over a failover would lose.
         for server in [receiver, source] {
+            attempt.network.require_majority(&server.shard, &server.address).await?;
             replicate(&server.reader, &server.replicas, options.replica_wait).await?;
         }
         self.catch_up(target, slots).await?;

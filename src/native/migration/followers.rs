@@ -2,7 +2,7 @@
 
 use crate::Shard;
 use crate::native::admin::promotion::{note_promotion, note_role};
-use crate::native::admin::site::Site;
+use crate::native::admin::snapshot::ClusterSnapshot;
 use crate::native::guard::record::Record;
 use crate::native::guard::store;
 use crate::native::net::{Connection, dial};
@@ -11,19 +11,21 @@ use crate::topology::{Address, Servers};
 
 /// The listed replicas that are a retired primary or follow one, with their shards' positions. A switch that is killed just
 /// after its decision leaves them so.
-pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
+pub(super) async fn stranded(snapshot: &ClusterSnapshot<'_>) -> Vec<(usize, Address)> {
     let mut stranded = Vec::new();
-    for (index, member) in site.deployment.shards.iter().enumerate() {
-        let shard = site.shard(index);
+    for (index, member) in snapshot.deployment.shards.iter().enumerate() {
+        let shard = snapshot.shard(index);
         let Servers::Fixed { replicas, .. } = shard.servers() else { continue };
-        for address in replicas.iter().filter(|_| member.term > 0 && site.primary(index).is_ok()) {
-            let Ok(server) = site.network.connect_admin(shard, address).await else { continue };
+        for address in replicas.iter().filter(|_| member.term > 0 && snapshot.primary(index).is_ok()) {
+            let Ok(server) = snapshot.network.connect_admin(shard, address).await else { continue };
             let (Ok(found), Ok(info)) = (store::read(&server).await, server.info("replication").await) else {
                 continue;
             };
-            let record = found.record.filter(|record| record.is_of(&member.name, &site.deployment));
-            let follows_former = member.was_at(&format!("{}:{}", info.text("master_host"), info.text("master_port")));
-            let is_retired = |record: Record| !info.is_replica() && record.own.term < member.term;
+            let record = found.record.filter(|record| record.is_of(&member.name, &snapshot.deployment));
+            let follows_former = member.is_left_behind(&info);
+            let is_retired = |record: Record| {
+                (!info.is_replica() || info.text("master_port") == "0") && record.own.term < member.term
+            };
             if record.is_some_and(|record| follows_former || is_retired(record)) {
                 stranded.push((index, address.clone()));
             }
@@ -33,32 +35,32 @@ pub(super) async fn stranded(site: &Site<'_>) -> Vec<(usize, Address)> {
 }
 
 /// Does what is left of switches that have stopped after their decision.
-pub(super) async fn finish_switches(site: &Site<'_>) -> Result<()> {
-    for (index, member) in site.deployment.shards.iter().enumerate().filter(|(_, member)| member.term > 0) {
-        if let Ok(primary) = site.primary(index) {
-            note_promotion(&site.connect(index).await?, member, &primary.seen.info).await?;
+pub(super) async fn finish_switches(snapshot: &ClusterSnapshot<'_>) -> Result<()> {
+    for (index, member) in snapshot.deployment.shards.iter().enumerate().filter(|(_, member)| member.term > 0) {
+        if let Ok(primary) = snapshot.primary(index) {
+            note_promotion(&snapshot.connect(index).await?, member, &primary.status.info).await?;
         }
     }
-    for (index, follower) in stranded(site).await {
-        repoint(site, site.shard(index), &site.primary(index)?.seen.address, vec![follower]).await?;
+    for (index, follower) in stranded(snapshot).await {
+        repoint(snapshot, snapshot.shard(index), &snapshot.primary(index)?.status.address, vec![follower]).await?;
     }
     Ok(())
 }
 
 /// Only a server that holds this shard's data, or none, is made to copy the primary. `doctor` tells of the others.
 pub(super) async fn repoint(
-    site: &Site<'_>,
+    snapshot: &ClusterSnapshot<'_>,
     shard: &Shard,
     primary: &Address,
     mut followers: Vec<Address>,
 ) -> Result<()> {
-    let databases = site.network.connect_admin(shard, primary).await?.info("keyspace").await?.databases();
+    let databases = snapshot.network.connect_admin(shard, primary).await?.info("keyspace").await?.databases();
     followers.sort_by_key(Address::to_string);
     followers.dedup_by(|one, other| one.is_same_server(other));
     for follower in followers.iter().filter(|follower| !follower.is_same_server(primary)) {
-        let Ok(server) = site.network.connect_admin(shard, follower).await else { continue };
+        let Ok(server) = snapshot.network.connect_admin(shard, follower).await else { continue };
         let (Ok(found), Ok(keyspace)) = (store::read(&server).await, server.info("keyspace").await) else { continue };
-        let is_ours = found.record.is_some_and(|record| record.is_of(shard.name(), &site.deployment));
+        let is_ours = found.record.is_some_and(|record| record.is_of(shard.name(), &snapshot.deployment));
         if keyspace.databases().iter().all(|database| is_ours && databases.contains(database)) {
             follow(&server, shard, Some(primary)).await?;
         }

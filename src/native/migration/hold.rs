@@ -3,10 +3,11 @@
 //! First the record only asks them to listen closely, which takes as long as the slowest needs and holds nothing up.
 //! Then comes the hold itself. A client that is slow to answer that gets more tries, and only then is disconnected.
 
-use super::fence::transaction;
 use super::server::Server;
 use super::{Options, problems};
 use crate::native::admin::callers::{self, Callers};
+use crate::native::admin::lock::transaction;
+use crate::native::admin::writer::LockedPrimary;
 use crate::native::guard::layout::random_id;
 use crate::native::guard::names::Answer;
 use crate::native::guard::record::{LEASE, LEASE_KEY};
@@ -23,12 +24,12 @@ const READY_WAIT: Duration = Duration::from_millis(2500);
 pub(super) const HOLD_WAITS_MS: [u64; 6] = [25, 25, 35, 70, 150, 400];
 
 pub(super) struct Lease<'a> {
-    server: &'a Server,
+    server: &'a LockedPrimary,
     pub id: String,
 }
 
 impl<'a> Lease<'a> {
-    pub async fn take(server: &'a Server) -> Result<Self> {
+    pub async fn take(server: &'a LockedPrimary) -> Result<Self> {
         let (id, mut commands) = (random_id(), transaction());
         commands.add(&[b"SET", LEASE_KEY.as_bytes(), id.as_bytes(), b"PX", LEASE.as_millis().to_string().as_bytes()]);
         server.writer().await.run(commands).await.map(|()| Self { server, id })

@@ -2,7 +2,8 @@
 
 use super::Options;
 use crate::native::admin::adopt::{BECOMES_A_CACHE, is_same_placement};
-use crate::native::admin::site::Site;
+use crate::native::admin::planner;
+use crate::native::admin::snapshot::ClusterSnapshot;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, Underway, random_id};
 use crate::native::guard::{self, Listing, reach};
 use crate::native::{Error, Result};
@@ -21,9 +22,10 @@ pub(super) struct Intent {
 }
 
 impl Intent {
-    pub fn of(site: &Site<'_>, options: &Options) -> Result<Self> {
-        let (live, listing) = (&*site.deployment, site.listing);
-        let elsewhere = |(index, member)| reach::elsewhere(member, listing).filter(|_| !site.is_alias(index));
+    pub fn of(snapshot: &ClusterSnapshot<'_>, options: &Options) -> Result<Self> {
+        let (live, listing) = (&*snapshot.deployment, snapshot.listing);
+        planner::require_whole_picture(&snapshot.discovery, live, listing)?;
+        let elsewhere = |(index, member)| reach::elsewhere(member, listing).filter(|_| !snapshot.is_alias(index));
         let replaced: Vec<Shard> = live.shards.iter().enumerate().filter_map(elsewhere).collect();
         let out_of_date = || Error::Refused(guard::remedy(live, listing));
         let is_dated =

@@ -10,7 +10,7 @@ mod compatibility;
 mod courier;
 mod cutover;
 mod fading;
-mod fence;
+
 mod followers;
 mod hold;
 mod intent;
@@ -31,11 +31,11 @@ mod trim;
 pub use check::{BIG_KEY_BYTES, Check, ServerReport};
 
 use crate::native::admin::census::{self, Method, Sizing};
-use crate::native::admin::site::Site;
-use crate::native::admin::strays;
+use crate::native::admin::snapshot::ClusterSnapshot;
+use crate::native::admin::{strays, writer};
 use crate::native::guard::deployment::Deployment;
 use crate::native::guard::layout::{Layout, Rules, random_id};
-use crate::native::guard::{CHECK_INTERVAL, Listing};
+use crate::native::guard::{self, CHECK_INTERVAL, Listing, transition};
 use crate::native::net::Network;
 use crate::native::{Error, Phase, Result};
 use crate::topology::TopologyFile;
@@ -132,6 +132,8 @@ pub enum Event {
     Waiting { callers: Vec<String> },
     /// This key is about to be copied under a hold of its own slot, since it keeps changing.
     BigKey { key: String, shard: String, bytes: u64 },
+    /// This many keys were written on a source after their cut-over, so they stay there as strays.
+    Kept { shard: String, keys: u64 },
     /// Something was lost, and what is not yet final is done again.
     Retrying { cause: String },
 }
@@ -166,7 +168,7 @@ impl Migration {
         let require_passed =
             |check: &Check| check.problems.first().map_or(Ok(()), |problem| Err(Error::Refused(problem.clone())));
         require_passed(check)?;
-        let has_switched = Box::pin(self.switch_primaries()).await.map_err(Error::before_sending)?;
+        let has_switched = Box::pin(self.switch_primaries(check)).await.map_err(Error::before_sending)?;
         // Keys that new rules would hide may have been written while the operator read the plan.
         if has_switched && check.moved_fraction > 0.0 || check.changes_rules {
             let rest = Self {
@@ -197,12 +199,12 @@ impl Migration {
 
     /// Finds keys of a new shape that callers wrote between the check and their learning of the new rules.
     async fn require_all_in_view(&self) -> Result<()> {
-        let site = Site::settle(&self.network, &self.listing, None).await?;
-        if site.deployment.rules.disposable {
+        let snapshot = self.reconcile(None).await?;
+        if snapshot.deployment.rules.disposable {
             return Ok(());
         }
         tokio::time::sleep(FOLLOWING_TIME).await;
-        let (deployment, primaries) = (&site.deployment, site.connect_all().await?);
+        let (deployment, primaries) = (&snapshot.deployment, snapshot.connect_all().await?);
         let method =
             Method { deployment, sizing: Sizing::None, has_begun: true, earlier_rules: None, limit: &|_| u64::MAX };
         let census = census::take(&method, &Vec::from_iter(primaries.iter().map(Some)), &|_, _| ()).await?;
@@ -217,8 +219,8 @@ impl Migration {
 
     /// The topology that the servers follow now, with this file's logins and settings.
     pub async fn live_file(&self) -> Result<TopologyFile> {
-        let (site, _) = Site::look(&self.network, &self.listing).await?;
-        Ok(site.file(&site.deployment))
+        let snapshot = ClusterSnapshot::look(&self.network, &self.listing).await?;
+        Ok(snapshot.file(&snapshot.deployment))
     }
 
     fn new_run<'a>(&self, listener: Listener<'a>) -> Run<'a> {
@@ -240,8 +242,9 @@ impl Migration {
             if started.elapsed() > 8 * RETRY_INTERVAL && run.progress.moved() > 0 && !self.options.wait {
                 (voided, failing_since) = (voided + 1, None);
             }
-            let has_waited_enough =
-                failing_since.get_or_insert(started).elapsed() > self.options.replica_wait && !self.options.wait;
+            let has_waited_enough = failing_since.get_or_insert_with(Instant::now).elapsed()
+                > self.options.replica_wait
+                && !self.options.wait;
             if has_waited_enough
                 || voided == MAX_VOIDED_COPIES
                 || !run.has_taken_charge.load(Relaxed) && check.is_none()
@@ -258,53 +261,78 @@ impl Migration {
     /// With no check, it cancels.
     async fn attempt<'a>(&'a self, run: &'a Run<'a>, check: Option<&Check>) -> Result<()> {
         let known = run.known.lock().clone();
-        let site = Site::settle(&self.network, &self.listing, known.as_ref()).await?;
+        let snapshot = self.reconcile(known.clone()).await?;
         let Some(check) = check else {
-            if site.deployment.is_unrecorded() && site.deployment.migration.is_none() {
+            if snapshot.deployment.is_unrecorded() && snapshot.deployment.migration.is_none() {
                 return Ok(());
             }
-            let attempt = Attempt::open(&site, &site.deployment, &self.options, run, true).await?;
+            let attempt = Attempt::open(&snapshot, &snapshot.deployment, &self.options, run, true).await?;
             return attempt.guard(attempt.cancel()).await.map(drop);
         };
-        let intent = Intent::of(&site, &self.options)?;
-        let was_cancelled =
-            known.is_some_and(|known| known.migration.is_some()) && intent.moves && site.deployment.migration.is_none();
+        let intent = Intent::of(&snapshot, &self.options)?;
+        let was_cancelled = known.is_some_and(|known| known.migration.is_some())
+            && intent.moves
+            && snapshot.deployment.migration.is_none();
         if was_cancelled || !intent.goal.is_equivalent(&check.to) || !intent.replaced.is_empty() {
             return Err(Error::Refused(
                 "the servers have been changed since the check; run `shardwise migrate` again".to_owned(),
             ));
         }
-        let begun = intent.begun(&site.deployment, &self.listing, &self.options);
-        let attempt = Attempt::open(&site, &begun, &self.options, run, false).await?;
+        let begun = intent.begun(&snapshot.deployment, &self.listing, &self.options);
+        let attempt = Attempt::open(&snapshot, &begun, &self.options, run, false).await?;
         attempt.guard(attempt.migrate(&intent, begun)).await.map(drop)
     }
 
-    /// Says whether there were any to switch.
-    async fn switch_primaries(&self) -> Result<bool> {
+    /// Mends the records as a client would, but never founds a deployment.
+    async fn reconcile(&self, known: Option<Deployment>) -> Result<ClusterSnapshot<'_>> {
+        let known = match known {
+            Some(known) => known,
+            None => ClusterSnapshot::look_at_recorded(&self.network, &self.listing).await?.deployment,
+        };
+        ClusterSnapshot::reconcile(&self.network, &self.listing, Some(&known)).await
+    }
+
+    /// Returns whether there were any to switch.
+    async fn switch_primaries(&self, check: &Check) -> Result<bool> {
         let mut options = self.options.clone();
         for switched in 0.. {
-            let (site, survey) = Site::look(&self.network, &self.listing).await?;
-            let intent = Intent::of(&site, &options)?;
-            let Some(switch) = switch_plan::plan_all(&site, &survey, &intent, &options).await.into_iter().next() else {
-                return followers::finish_switches(&site).await.map(|()| switched > 0);
-            };
-            let mut site = Site::settle(&self.network, &self.listing, Some(&site.deployment)).await?;
-            if site.deployment.is_unrecorded() {
-                site.deployment = Deployment::new(site.deployment.next());
-                site.announce(&site.deployment, |_| ()).await?;
+            let snapshot = ClusterSnapshot::look_at_recorded(&self.network, &self.listing).await?;
+            let intent = Intent::of(&snapshot, &options)?;
+            for deposed in &snapshot.deposed {
+                guard::fence(&self.network, deposed).await?;
             }
-            switch?.run(&site, &options).await?;
+            let Some(switch) = switch_plan::plan_all(&snapshot, &options).await.into_iter().next() else {
+                return followers::finish_switches(&snapshot).await.map(|()| switched > 0);
+            };
+            let (switch, planned_on) = (switch?, snapshot.deployment);
+            if switch.may_lose_writes() && !check.promotions.contains(&switch.index) {
+                let name = switch.listed.name();
+                return Err(Error::Refused(format!(
+                    "the primary of shard {name} has gone down since the check; run `shardwise migrate` again"
+                )));
+            }
+            let snapshot = self.reconcile(Some(planned_on.clone())).await?;
+            if snapshot.deployment != planned_on {
+                continue;
+            } else if planned_on.is_unrecorded() {
+                let upgraded = transition::next(&planned_on, &self.listing, |_| ());
+                writer::commit(&snapshot.lock(None).await?, &upgraded, |_| ()).await?;
+                continue;
+            }
+            switch.run(&snapshot, &options).await?;
             options.failover.take_if(|_| intent.replaced.is_empty());
         }
         unreachable!("each switch leaves one fewer")
     }
 
     async fn remove_orphans(&self, folder: &std::path::Path) -> Result<u64> {
-        let site = Site::settle(&self.network, &self.listing, None).await?;
-        let deployment = Deployment::new(Layout { rules: Rules::of(&self.listing), ..Layout::clone(&site.deployment) });
+        let snapshot = self.reconcile(None).await?;
+        let deployment =
+            Deployment::new(Layout { rules: Rules::of(&self.listing), ..Layout::clone(&snapshot.deployment) });
         let mut deleted = 0;
-        for (shard, server) in site.connect_all().await?.iter().enumerate() {
-            deleted += strays::save_and_delete(&deployment, shard, server, folder).await?;
+        for (shard, server) in snapshot.connect_all().await?.iter().enumerate() {
+            deleted +=
+                strays::save_and_delete(&deployment, snapshot.deployment.key_rules(), shard, server, folder).await?;
         }
         Ok(deleted)
     }

@@ -5,7 +5,8 @@ use super::courier::{Courier, Parcel, Remark, Shipment};
 use super::fading::Fading;
 use super::server::Server;
 use super::spool::Spool;
-use super::tracker::Tracker;
+use super::tracker::{Names, Tracker};
+use super::trim::Leftovers;
 use super::{BIG_KEY_BYTES, Event, problems};
 use crate::native::admin::census::Standing;
 use crate::native::admin::room::Memory;
@@ -38,6 +39,8 @@ pub(super) struct Outflow<'a> {
     /// Targets in another database of this server. The tracker would report each copy as a write, so all that goes to them
     /// is restless.
     neighbours: Vec<usize>,
+    /// Whether no other shard is on its server. A tracker cannot tell the databases of one server apart.
+    is_alone: bool,
     /// Big keys, with their size and how often they have been copied.
     big: HashMap<Bytes, (u64, u32)>,
     pub copied: Spool,
@@ -50,15 +53,20 @@ pub(super) fn journal_key(source: &str) -> Vec<u8> {
     format!("{}:copies:{source}", crate::native::RECORD_KEY).into_bytes()
 }
 
+/// Whether no write on a source needs to be copied.
+fn is_frozen(deployment: &Deployment) -> bool {
+    deployment.rules.disposable || deployment.migration.as_ref().is_some_and(|migration| migration.inherited)
+}
+
 impl<'a> Outflow<'a> {
     pub async fn start(attempt: &'a Attempt<'a>, source: usize, sources: usize) -> Result<Self> {
         let (deployment, server) = (attempt.deployment(), attempt.server(source)?);
-        let is_frozen = deployment.rules.disposable || deployment.migration.as_ref().is_some_and(|it| it.inherited);
-        let tracker = match is_frozen {
+        let tracker = match is_frozen(&deployment) {
             true => None,
             false => match Tracker::start(attempt.network, server, deployment.clone(), source).await {
-                Err(Error::Redis(_)) if attempt.options.stopped => None,
-                Err(Error::Redis(_)) => return Err(Error::Refused(problems::lacks_client(&server.reader.server))),
+                Err(Error::Redis(_)) => {
+                    problems::require_stopped(&server.reader, &server.shard, attempt.options).await.map(|()| None)?
+                }
                 tracker => Some(tracker?),
             },
         };
@@ -68,6 +76,7 @@ impl<'a> Outflow<'a> {
             |&target: &usize| attempt.server(target).is_ok_and(|it| !run.is_empty() && it.own().run == run);
         let targets = deployment.receivers(source).iter().copied().filter(|_| tracker.is_some());
         let neighbours = targets.filter(is_neighbour).collect();
+        let is_alone = !(0..attempt.servers.len()).any(|other| other != source && is_neighbour(&other));
         let (remaining, copied) = (deployment.departures(source).into_iter().collect(), Spool::new(sources));
         Ok(Self {
             attempt,
@@ -78,11 +87,25 @@ impl<'a> Outflow<'a> {
             remaining,
             restless: HashMap::new(),
             neighbours,
+            is_alone,
             big: HashMap::new(),
             copied,
             counts_uses,
             fading: Fading::of(&server.reader).await?.map(Arc::new),
         })
+    }
+
+    /// Without a tracker, a client that has connected since the start would write unnoticed.
+    pub async fn require_known_writes(&self) -> Result<()> {
+        if self.tracker.is_some() || is_frozen(&self.deployment) {
+            return Ok(());
+        }
+        problems::require_stopped(&self.server.reader, &self.server.shard, self.attempt.options).await
+    }
+
+    pub fn into_leftovers(self, has_all_names: bool) -> Leftovers {
+        let names = self.copied.into_names().filter(|_| has_all_names);
+        Leftovers { names, tracker: self.tracker.filter(|_| self.is_alone) }
     }
 
     fn parcel(&self, key: Bytes, unit: Option<Unit>) -> Option<Parcel> {
@@ -146,16 +169,20 @@ impl<'a> Outflow<'a> {
         tracker.drain().await?;
         let (names, mut parcels) = (tracker.names.clone(), Vec::new());
         let suspects = {
-            let mut names = names.lock();
-            names.written.retain(|key| match self.parcel(key.clone(), self.deployment.unit_of(key, self.source)) {
+            let Names { written, late, suspects } = &mut *names.lock();
+            written.retain(|key| match self.parcel(key.clone(), self.deployment.unit_of(key, self.source)) {
                 Some(parcel) if self.restless.contains_key(&parcel.key) => false,
                 Some(parcel) if is_wanted(parcel.passage) => {
                     parcels.push(parcel);
                     false
                 }
-                parcel => parcel.is_some(),
+                Some(_) => true,
+                None => {
+                    late.insert(key.clone());
+                    false
+                }
             });
-            std::mem::take(&mut names.suspects)
+            std::mem::take(suspects)
         };
         self.require_absent(Vec::from_iter(suspects)).await?;
         Ok(parcels)

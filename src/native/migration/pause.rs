@@ -3,13 +3,13 @@
 //! The pause is in the record and the lease, so it reaches the new primary by replication and goes on there.
 
 use super::Options;
-use super::fence::transaction;
 use super::hold::{HOLD_WAITS_MS, Lease, await_answers, await_ready, renew};
 use super::server::Server;
 use crate::Shard;
 use crate::native::admin::callers::Callers;
-use crate::native::admin::site::Site;
-use crate::native::guard::record::{FAILOVER_LEASE, LEASE, LEASE_KEY, Own, SUBSCRIBER_WAIT};
+use crate::native::admin::lock::transaction;
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::record::{FAILOVER_LEASE, LEASE, LEASE_KEY, Own, SUBSCRIBER_WAIT, Stage};
 use crate::native::guard::store;
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
@@ -25,16 +25,19 @@ pub(super) struct Pause<'a> {
 }
 
 pub(super) fn resume(own: &mut Own) {
-    (own.handover.cutting, own.handover.paused) = (false, false);
+    own.handover.stage = Stage::Serving;
 }
 
 impl<'a> Pause<'a> {
-    pub async fn begin(site: &Site<'_>, old: &'a Server, options: &Options) -> Result<Self> {
-        let ask = || {
-            old.write_record(&site.deployment, transaction(), |own| {
-                (own.handover.cutting, own.handover.paused) = (true, true)
-            })
-        };
+    /// The `successor` is not known if Sentinels choose it.
+    pub async fn begin(
+        live: &Deployment,
+        old: &'a Server,
+        successor: Option<String>,
+        options: &Options,
+    ) -> Result<Self> {
+        let stage = Stage::Switching { successor };
+        let ask = || old.write_record(live, transaction(), |own| own.handover.stage = stage.clone());
         for (tries, wait) in (1..).zip(HOLD_WAITS_MS.map(Duration::from_millis)) {
             await_ready(old, &ask().await?, options).await?;
             let (subscribers, lease) = (count_subscribers(&old.reader, &old.shard).await, Lease::take(old).await?);
@@ -69,8 +72,8 @@ impl<'a> Pause<'a> {
     }
 
     /// Lets the commands run on the old primary again.
-    pub async fn call_off(self, site: &Site<'_>) -> Result<()> {
-        self.old.write_record(&site.deployment, transaction(), resume).await?;
+    pub async fn call_off(self, live: &Deployment) -> Result<()> {
+        self.old.write_record(live, transaction(), resume).await?;
         self.lease.give_up().await
     }
 }

@@ -67,7 +67,7 @@ pub(super) async fn carry(courier: &Courier<'_>, parcel: Parcel, size: u64) -> R
 
 impl Pieces<'_> {
     async fn ship(&mut self, bytes: u64) -> Result<()> {
-        let commands = std::mem::replace(&mut self.commands, super::fence::transaction());
+        let commands = std::mem::replace(&mut self.commands, crate::native::admin::lock::transaction());
         self.bytes += bytes;
         self.courier
             .ship(Shipment { target: self.parcel.passage.to, commands, bytes, sole_key: Some(self.parcel.key.clone()) })

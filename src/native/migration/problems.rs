@@ -3,22 +3,26 @@
 use super::Options;
 use crate::Shard;
 use crate::native::admin::KeyShape;
-use crate::native::admin::callers::{self, Other, THOROUGH_LOOK, other_programs};
+use crate::native::admin::callers::{self, Callers, Other, THOROUGH_LOOK, other_programs};
 use crate::native::admin::census::list_shapes;
 use crate::native::admin::doctor::describe_loss;
-use crate::native::admin::site::Site;
+use crate::native::admin::snapshot::ClusterSnapshot;
 use crate::native::guard::layout::Layout;
 use crate::native::guard::record::{Loss, Record};
 use crate::native::keys::show_key;
-use crate::native::net::try_concurrently;
+use crate::native::net::{Connection, try_concurrently};
 use crate::native::{Error, Result};
 use std::time::Duration;
 
 /// Fails if programs that do not follow the record are connected to these shards, unless the migration is to wait for them.
-pub(super) async fn other_callers(site: &Site<'_>, shards: Vec<&Shard>, options: &Options) -> Result<()> {
+pub(super) async fn other_callers(
+    snapshot: &ClusterSnapshot<'_>,
+    shards: Vec<&Shard>,
+    options: &Options,
+) -> Result<()> {
     let look_for = if options.checks_every_key { THOROUGH_LOOK } else { Duration::ZERO };
     let look = async |shard: &Shard| {
-        let (network, mut others) = (site.network, Vec::new());
+        let (network, mut others) = (snapshot.network, Vec::new());
         let mut addresses = network.replica_addresses(shard).await?;
         addresses.insert(0, network.primary_address(shard).await?);
         for address in addresses {
@@ -37,6 +41,25 @@ pub(super) async fn other_callers(site: &Site<'_>, shards: Vec<&Shard>, options:
     }
     let others = try_concurrently(looks).await?.concat();
     if others.is_empty() || options.wait { Ok(()) } else { Err(Error::Refused(callers_problem(&others))) }
+}
+
+/// For a source that cannot report its writes. The operator's word that callers are down does not count against a client
+/// that can be seen.
+pub(super) async fn require_stopped(source: &Connection, shard: &Shard, options: &Options) -> Result<()> {
+    let lack = format!("{} does not allow CLIENT TRACKING, so writes during the copy would be lost", source.server);
+    let client = match Callers::of(source, shard.settings().database, &[]).await {
+        Err(Error::Redis(_)) => None,
+        callers => callers?.links.into_values().next(),
+    };
+    match client {
+        _ if !options.stopped => {
+            Err(Error::Refused(format!("{lack}; stop every caller and proxy, and run again with --stopped")))
+        }
+        Some(client) => {
+            Err(Error::Refused(format!("{lack}, and a proxy or client is connected from {}; stop it", client.address)))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Whether a record shows that its server was once a shard of this deployment, and is none now.

@@ -1,19 +1,19 @@
 //! The stages of an attempt, in order: begin, copy, cut over, make safe, trim and finish.
 
 use super::attempt::Attempt;
-use super::fence::transaction;
 use super::intent::Intent;
 use super::outflow::{Outflow, journal_key};
 use super::server::Server;
-use super::spool::Names;
+use super::trim::Leftovers;
 use super::{Event, Step, compatibility, problems, trim};
 use crate::native::admin::callers::{Other, THOROUGH_LOOK, other_programs};
 use crate::native::admin::durability::{make_lasting, persist, replicate, save_change};
+use crate::native::admin::lock::transaction;
 use crate::native::admin::scan::count_keys;
 use crate::native::guard::deployment::{Deployment, Unit};
 use crate::native::guard::layout::{Layout, random_id};
 use crate::native::guard::slots::FIRST_PINNED_SLOT;
-use crate::native::guard::store;
+use crate::native::guard::{store, transition};
 use crate::native::net::try_concurrently;
 use crate::native::{Error, Phase, Result};
 use futures_util::future::try_join_all;
@@ -23,7 +23,7 @@ use std::time::Duration;
 impl Attempt<'_> {
     /// Makes the servers match the file. `begun` is the layout in which that is under way.
     pub async fn migrate(&self, intent: &Intent, begun: Layout) -> Result<Deployment> {
-        self.check_losses()?;
+        self.check_losses(|_| true)?;
         let live = self.deployment();
         let is_fresh = live.migration.is_none() && begun.migration.is_some();
         if is_fresh {
@@ -31,7 +31,7 @@ impl Attempt<'_> {
             self.run.has_begun_it.store(true, Relaxed);
             self.publish(self.next(&begun), false).await?;
         } else if live.migration.is_some() {
-            self.secure().await?;
+            self.commit_cutovers().await?;
             if self.deployment().rules != begun.rules || live.is_unrecorded() {
                 self.publish(self.next(&Layout { rules: begun.rules, ..Layout::clone(&self.deployment()) }), false)
                     .await?;
@@ -43,7 +43,9 @@ impl Attempt<'_> {
 
     /// Brings back whatever has moved, and ends with the placement from before the migration.
     pub async fn cancel(&self) -> Result<Deployment> {
-        self.secure().await?;
+        // Going back begins by deleting the sources' copies, which may be all that is left of a target's keys.
+        self.check_losses(|shard| self.deployment().has_received_ids(shard))?;
+        self.commit_cutovers().await?;
         let mut layout = Layout::clone(&self.deployment());
         let Some(migration) = &mut layout.migration else { return self.finish(layout, &[], false).await };
         if migration.inherited
@@ -59,7 +61,7 @@ impl Attempt<'_> {
             )));
         } else if !migration.returning {
             (migration.id, migration.returning) = (random_id(), true);
-            self.publish(layout.next(), false).await?;
+            self.publish(self.next(&layout), false).await?;
         }
         let trimmed = self.carry_out(false).await?;
         let mut layout = Layout::clone(&self.deployment());
@@ -67,8 +69,8 @@ impl Attempt<'_> {
         self.finish(layout, &trimmed, false).await
     }
 
-    fn check_losses(&self) -> Result<()> {
-        for (_, server) in self.present() {
+    fn check_losses(&self, matters: impl Fn(usize) -> bool) -> Result<()> {
+        for (_, server) in self.present().into_iter().filter(|(shard, _)| matters(*shard)) {
             let problem = problems::loss_problem(server.name(), server.own().loss.as_ref(), self.options);
             problem.map_or(Ok(()), |problem| Err(Error::Refused(problem)))?;
             server.accept_loss();
@@ -96,12 +98,13 @@ impl Attempt<'_> {
         let sources = Vec::from_iter((0..self.servers.len()).filter(|&source| !departures[source].is_empty()));
         let receives = |target: &usize| departures.iter().flatten().any(|(to, _)| to == target);
         let targets = Vec::from_iter((0..self.servers.len()).filter(receives));
-        let mut names = Vec::from_iter(self.servers.iter().map(|_| None::<Names>));
+        let mut leftovers = Vec::from_iter(self.servers.iter().map(|_| Leftovers::default()));
         if !sources.is_empty() {
             (self.listener)(Event::Phase { phase: Phase::Fenced });
             if (!is_fresh || deployment.rules.disposable) && !migration.inherited {
                 self.progress.begin(Step::Trimming, 0);
-                try_concurrently(targets.iter().map(|&target| trim::copies(self, target))).await?;
+                try_concurrently(targets.iter().map(|&target| trim::copies(self, target, Leftovers::default())))
+                    .await?;
             }
             compatibility::prepare_targets(self, &departures).await?;
             let mut outflows =
@@ -117,12 +120,13 @@ impl Attempt<'_> {
             (self.listener)(Event::Phase { phase: Phase::Moving });
             // The names are all there are only if nothing had left before.
             let has_all_names = migration.moved.is_empty() && !migration.returning && !deployment.rules.disposable;
-            for outflow in outflows.into_iter().filter(|_| has_all_names) {
-                names[outflow.source] = outflow.copied.into_names();
+            for outflow in outflows {
+                let source = outflow.source;
+                leftovers[source] = outflow.into_leftovers(has_all_names);
             }
-            self.secure().await?;
+            self.commit_cutovers().await?;
         }
-        self.trim(names).await
+        self.trim(leftovers).await
     }
 
     async fn copy(&self, outflows: &mut [Outflow<'_>]) -> Result<()> {
@@ -192,7 +196,7 @@ impl Attempt<'_> {
     }
 
     /// Makes the cut-overs so far final. Until then a target that fails over or crashes just gives its slots back.
-    async fn secure(&self) -> Result<()> {
+    async fn commit_cutovers(&self) -> Result<()> {
         let deployment = self.deployment();
         let has_taken = |(_, server): &(usize, &Server)| {
             Some(server.own().handover).is_some_and(|it| it.is_about(&deployment) && !it.taken.is_empty())
@@ -203,11 +207,11 @@ impl Attempt<'_> {
             self.make_safe(server).await?;
             server.require_same_record().await
         };
-        let mut securings = Vec::new();
+        let mut commits = Vec::new();
         for (_, server) in &targets {
-            securings.push(make_safe(server));
+            commits.push(make_safe(server));
         }
-        try_concurrently(securings).await?;
+        try_concurrently(commits).await?;
         let mut layout = Layout::clone(&deployment);
         for (index, server) in &targets {
             self.note_cut_over();
@@ -217,12 +221,12 @@ impl Attempt<'_> {
         }
         match targets.is_empty() {
             true if layout.is_unrecorded() => Ok(()),
-            true => self.publish(layout, false).await,
-            false => self.publish(layout.next(), false).await,
+            true => self.publish(deployment, false).await,
+            false => self.publish(self.next(&layout), false).await,
         }
     }
 
-    async fn trim(&self, names: Vec<Option<Names>>) -> Result<Vec<usize>> {
+    async fn trim(&self, leftovers: Vec<Leftovers>) -> Result<Vec<usize>> {
         let deployment = self.deployment();
         let is_returning = deployment.migration.as_ref().is_some_and(|migration| migration.returning);
         let is_cache = deployment.rules.disposable;
@@ -236,15 +240,12 @@ impl Attempt<'_> {
         );
         self.progress.begin(Step::Trimming, self.progress.moved());
         let mut trims = Vec::new();
-        for (shard, names) in names.into_iter().enumerate().filter(|(shard, _)| shards.contains(shard)) {
+        for (shard, leftovers) in leftovers.into_iter().enumerate().filter(|(shard, _)| shards.contains(shard)) {
             trims.push(async move {
                 let server = self.server(shard)?;
                 // By then each replica has also answered the reads that were sent to it before the cut-over.
                 replicate(&server.reader, &server.replicas, self.options.replica_wait).await?;
-                match names {
-                    Some(names) => trim::by_name(self, server, names).await,
-                    None => trim::copies(self, shard).await,
-                }
+                trim::copies(self, shard, leftovers).await
             });
         }
         try_concurrently(trims).await?;
@@ -254,7 +255,7 @@ impl Attempt<'_> {
             self.server(deployment.owner(Unit::Pinned(giver)))?.writer().await.run(commands).await?;
         }
         // Each trimmed shard has this epoch before any record says that an older one means stale keys.
-        self.publish(deployment.next(), false).await?;
+        self.publish(self.next(&deployment), false).await?;
         // Or else a crash would bring back what has been trimmed.
         let trimmed = shards.iter().map(|&shard| self.server(shard)).collect::<Result<Vec<_>>>()?;
         try_concurrently(Vec::from_iter(trimmed.into_iter().map(|server| self.make_safe(server)))).await?;
@@ -270,14 +271,14 @@ impl Attempt<'_> {
                 member.trimmed = live.epoch;
             }
         }
-        if layout != *live || layout.is_unrecorded() {
-            let is_edit = is_edit && (!live.is_unrecorded() || layout.placement != live.placement);
-            layout = self.next(&layout);
+        let has_changed = layout != *live || live.is_unrecorded() || self.listing.file().epoch > Some(live.epoch);
+        let is_edit = is_edit && (!live.is_unrecorded() || layout.placement != live.placement);
+        let note_edit = |layout: &mut Layout| {
             if is_edit {
                 (layout.edited, layout.edit) = (layout.epoch, self.listing.digest());
             }
-        }
-        let has_changed = layout != *live;
+        };
+        let layout = if has_changed { transition::next(&layout, self.listing, note_edit) } else { live.clone() };
         self.publish(layout, true).await?;
         // Or else a crash would bring back the migration, and its need for servers that have since been shut down.
         let changed = self.present().into_iter().filter(|_| has_changed);

@@ -1,18 +1,19 @@
 //! Gives a shard another primary, by replication and not by copying keys.
 
-use super::fence::FENCE_KEY;
 use super::followers::{follow, repoint};
 use super::pause::{Pause, resume};
 use super::server::Server;
 use super::{Options, compatibility};
 use crate::Shard;
 use crate::native::admin::durability::{persist, replicate, save_change};
+use crate::native::admin::planner::Step;
 use crate::native::admin::promotion::restarts_as_replica;
-use crate::native::admin::site::Site;
+use crate::native::admin::snapshot::ClusterSnapshot;
+use crate::native::admin::writer::{self, LockedPrimary, Target};
 use crate::native::guard::deployment::Deployment;
-use crate::native::guard::layout::{Place, random_id};
-use crate::native::guard::record::{Own, Record};
-use crate::native::guard::store;
+use crate::native::guard::layout::{Member, Place};
+use crate::native::guard::record::{FENCE_KEY, Own, Record, Stage};
+use crate::native::guard::{store, transition};
 use crate::native::net::Connection;
 use crate::native::{Error, Result};
 use crate::topology::Address;
@@ -35,93 +36,96 @@ pub(super) struct Switch {
     pub index: usize,
     /// The shard as the file lists it.
     pub listed: Shard,
-    pub kind: Kind,
-}
-
-pub(super) enum Kind {
-    /// The old primary is up. The new one follows it already, or is empty and must first copy it.
-    Planned { is_following: bool },
-    /// The old primary is dead. The new one is its replica, which is said to lack this much.
-    Promotion { lack: String },
-    /// The Sentinels choose.
-    BySentinels,
-    /// The primary stays, and the file has another way to it, such as Sentinels.
-    SameServer,
+    /// `None` if the Sentinels choose.
+    pub step: Option<Step>,
 }
 
 impl std::fmt::Display for Switch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const CAUTION: &str = "If its command line has --replicaof, remove that before its next start, or it could lose all later writes.";
         let (name, new) = (self.listed.name(), Place::of(&self.listed));
-        match &self.kind {
-            Kind::Planned { is_following: true } => {
-                write!(f, "Shard {name} switches to its replica {new}, with no write lost.")
+        match &self.step {
+            Some(Step::Switchover { is_following: true }) => {
+                write!(f, "Shard {name} switches to its replica {new}, with no write lost. {CAUTION}")
             }
-            Kind::Planned { .. } => write!(
+            Some(Step::Switchover { .. }) => write!(
                 f,
                 "The server {new} copies shard {name} as its replica, and then becomes its primary, with no write lost."
             ),
-            Kind::Promotion { lack } => {
-                write!(f, "The primary of shard {name} is down, so its replica {new} is promoted. {lack}")
+            Some(Step::Promote(lag)) => {
+                write!(f, "The primary of shard {name} is down, so its replica {new} is promoted. {lag} {CAUTION}")
             }
-            Kind::SameServer => write!(f, "Shard {name} keeps its primary, which clients now find as {new}."),
-            Kind::BySentinels => write!(
+            Some(Step::Readdress | Step::Record) => {
+                write!(f, "Shard {name} keeps its primary, which clients now find as {new}.")
+            }
+            None => write!(
                 f,
                 "The Sentinels of shard {name} promote a replica while its commands wait, so no write is lost."
             ),
-        }?;
-        match self.kind {
-            Kind::Planned { is_following: true } | Kind::Promotion { .. } => f.write_str(
-                " If its command line has --replicaof, remove that before its next start, or it would lose all later writes.",
-            ),
-            _ => Ok(()),
         }
     }
 }
 
 impl Switch {
-    pub async fn run(&self, site: &Site<'_>, options: &Options) -> Result<()> {
-        let (network, old) = (site.network, site.shard(self.index));
+    pub fn may_lose_writes(&self) -> bool {
+        matches!(self.step, Some(Step::Promote(_)))
+    }
+
+    pub async fn run(&self, snapshot: &ClusterSnapshot<'_>, options: &Options) -> Result<()> {
+        let (network, live, old) = (snapshot.network, &snapshot.deployment, snapshot.shard(self.index));
         let address = network.primary_address(&self.listed).await?;
         let new = network.connect_for_long_work(&self.listed, &address).await?;
         let mut followers = network.replica_addresses(&self.listed).await?;
+        followers.extend(network.replica_addresses(old).await.unwrap_or_default());
         let mut would_be_undone = false;
-        match self.kind {
-            Kind::BySentinels => {
-                return self.with_old_primary(site, async |server| fail_over(site, server, options).await).await;
+        let primaries = match self.step {
+            None => {
+                let primary =
+                    writer::lock_all(network, Some(live), vec![snapshot.target(self.index)?]).await?.remove(0);
+                return fail_over(snapshot, &Server::open(network, primary, true).await?, options).await;
             }
-            Kind::SameServer => {
-                let mut layout = site.deployment.next();
-                layout.shards[self.index].readdress(Place::of(&self.listed), site.deployment.epoch + 1);
-                site.announce(&Deployment::new(layout), |_| ()).await?;
-                return site.save().await;
+            Some(Step::Readdress | Step::Record) => {
+                let primaries = snapshot.lock(None).await?;
+                writer::commit(&primaries, &self.next(snapshot, Member::readdress), |_| ()).await?;
+                return writer::release(&primaries, live).await;
             }
-            Kind::Promotion { .. } => {
+            Some(Step::Promote(_)) => {
                 would_be_undone = restarts_as_replica(&new).await?;
                 follow(&new, &self.listed, None).await?;
-                let deployment = self.succeeded(site);
-                tell_promoted(&new, &deployment).await?;
-                site.announce(&deployment, |_| ()).await?;
+                // Its record stays that of the old process, so that the next look checks whether it has missed a migration.
+                let status =
+                    snapshot.discovery.at(&self.listed).expect("the file's shards are probed").status.clone()?;
+                let mut own = status.found.record.clone().map(|record| record.own).unwrap_or_default();
+                resume(&mut own);
+                let promoted =
+                    Target { shard: self.listed.clone(), address: address.clone(), own, status: Some(status) };
+                let primaries = snapshot.lock(Some(promoted)).await?;
+                let next = self.next(snapshot, |member, place, epoch| member.succeed(place, epoch, true));
+                writer::commit(&primaries, &next, |_| ()).await?;
+                primaries
             }
-            Kind::Planned { is_following } => {
+            Some(Step::Switchover { is_following }) => {
                 if is_following && restarts_as_replica(&new).await? {
                     return Err(Error::Refused(undone_by_restart(&address)));
                 }
-                let old_address = &site.primary(self.index)?.seen.address;
-                let switch = async |server: &Server| {
-                    if !is_following {
-                        follow(&new, old, Some(old_address)).await?;
-                        await_first_copy(&new, old, options).await?;
-                    }
-                    self.switch_over(site, server, &new, options).await
-                };
-                self.with_old_primary(site, switch).await?;
+                let old_address = &snapshot.primary(self.index)?.status.address;
+                if !is_following {
+                    follow(&new, old, Some(old_address)).await?;
+                    await_first_copy(&new, old, options).await?;
+                }
+                let mut others = snapshot.lock(None).await?;
+                let position = others.iter().position(|it| it.name() == old.name()).expect("its primary is up");
+                // Its other replicas have no part in this, and may well be down.
+                let server = Server::open(network, others.remove(position), false).await?;
+                self.switch_over(snapshot, &server, &new, &others, options).await?;
+                save_change(&server.reader, &live.rules).await?;
                 followers.push(old_address.clone());
+                others
             }
-        }
-        followers.extend(network.replica_addresses(old).await.unwrap_or_default());
-        let repointed = repoint(site, &self.listed, &address, followers);
-        let (saved, repointed) = futures_util::join!(save_change(&new, &site.deployment.rules), repointed);
-        saved.and(site.save().await).and(repointed)?;
+        };
+        let repointed = repoint(snapshot, &self.listed, &address, followers);
+        let (saved, repointed) = futures_util::join!(save_change(&new, &live.rules), repointed);
+        saved.and(writer::release(&primaries, live).await).and(repointed)?;
         if would_be_undone {
             return Err(Error::Refused(format!(
                 "{address} is the primary now, but {UNDONE}; remove replicaof from its command line or its file, which needs \
@@ -131,34 +135,25 @@ impl Switch {
         Ok(())
     }
 
-    fn succeeded(&self, site: &Site<'_>) -> Deployment {
-        let mut layout = site.deployment.next();
-        layout.shards[self.index].succeed(Place::of(&self.listed), site.deployment.epoch + 1);
-        Deployment::new(layout)
-    }
-
-    async fn with_old_primary(&self, site: &Site<'_>, work: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
-        let (primary, token) = (site.primary(self.index)?, random_id());
-        // Its other replicas have no part in this, and may well be down.
-        let shard = match self.kind {
-            Kind::BySentinels => site.shard(self.index).clone(),
-            _ => site.shard(self.index).on(primary.seen.address.clone()),
-        };
-        let server = Server::open(site.network, shard, primary.seen.address.clone(), &token, &token, true).await?;
-        let found = store::read(&server.reader).await?;
-        let own = found
-            .record
-            .map(|record| record.own)
-            .ok_or_else(|| Error::Unavailable("the record has just been lost".to_owned()))?;
-        server.set_record(own, found.head);
-        work(&server).await
+    fn next(&self, snapshot: &ClusterSnapshot<'_>, change: impl FnOnce(&mut Member, Place, u32)) -> Deployment {
+        transition::next(&snapshot.deployment, snapshot.listing, |layout| {
+            change(&mut layout.shards[self.index], Place::of(&self.listed), layout.epoch)
+        })
     }
 
     /// The decision is the old primary's own record, so until then it stays in charge whatever happens.
-    async fn switch_over(&self, site: &Site<'_>, old: &Server, new: &Connection, options: &Options) -> Result<()> {
-        prepare_successors(site, old, std::slice::from_ref(new), options).await?;
-        let (pause, deployment) = (Pause::begin(site, old, options).await?, self.succeeded(site));
-        let promoted_head = old.record_head();
+    async fn switch_over(
+        &self,
+        snapshot: &ClusterSnapshot<'_>,
+        old: &Server,
+        new: &Connection,
+        others: &[LockedPrimary],
+        options: &Options,
+    ) -> Result<()> {
+        prepare_successors(snapshot, old, std::slice::from_ref(new), options).await?;
+        let next = self.next(snapshot, |member, place, epoch| member.succeed(place, epoch, false));
+        let pause = Pause::begin(&snapshot.deployment, old, Place::of(&self.listed).primary, options).await?;
+        let replicated = old.stored();
         let promote = async {
             replicate(&old.reader, std::slice::from_ref(new), Duration::from_secs(1)).await?;
             follow(new, &self.listed, None).await?;
@@ -166,28 +161,28 @@ impl Switch {
             pause.lease.copy_to(new).await
         };
         let promoted = pause.lease.during(promote).await;
-        if promoted.is_err() || !old.decide(&deployment, &pause.lease.id, resume).await? {
-            pause.call_off(site).await?;
+        if promoted.is_err() || !old.decide(&next, &pause.lease.id, resume).await? {
+            pause.call_off(&snapshot.deployment).await?;
             follow(new, &old.shard, Some(&old.address)).await?;
             return promoted.and(Err(Error::Unavailable(
                 "the hold lapsed before the switch; run `shardwise migrate` again".to_owned(),
             )));
         }
         let run = new.info("server").await?.run().to_owned();
-        let mut own = Own { run, term: deployment.shards[self.index].term, ..old.own() };
-        own.handover.paused = true;
+        let mut own = Own { run, term: next.shards[self.index].term, ..old.own() };
+        own.handover.stage = Stage::Switched;
         // If this fails, a client or a later run has been there first, and may have gone much further.
-        if store::replace(new, &promoted_head, &Record::new(own, deployment.clone())).await? {
+        if store::replace(new, &replicated, &Record::new(own, next.clone()), false).await? {
             new.query::<()>(&redis::Cmd::del(FENCE_KEY)).await?;
         }
         pause.end_on(new).await?;
-        site.announce(&deployment, |own| own.handover.paused = false).await
+        writer::commit(others, &next, |_| ()).await
     }
 }
 
-async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<()> {
-    prepare_successors(site, old, &old.replicas, options).await?;
-    let (network, pause) = (site.network, Pause::begin(site, old, options).await?);
+async fn fail_over(snapshot: &ClusterSnapshot<'_>, old: &Server, options: &Options) -> Result<()> {
+    prepare_successors(snapshot, old, &old.replicas, options).await?;
+    let (network, pause) = (snapshot.network, Pause::begin(&snapshot.deployment, old, None, options).await?);
     let promote = async {
         pause.guarantee().await?;
         replicate(&old.reader, &old.replicas, Duration::from_secs(1)).await?;
@@ -203,7 +198,7 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
     let promoted = match tokio::time::timeout(SENTINEL_WAIT, promote).await.unwrap_or_else(slow) {
         Ok(promoted) => promoted,
         Err(error) => {
-            pause.call_off(site).await?;
+            pause.call_off(&snapshot.deployment).await?;
             let advice = "the old primary serves again, and `shardwise doctor` shows the replicas";
             return Err(Error::Refused(format!("{error}; {advice}")));
         }
@@ -220,23 +215,19 @@ async fn fail_over(site: &Site<'_>, old: &Server, options: &Options) -> Result<(
     Ok(())
 }
 
-/// Its record stays that of the old process, so that the next look checks whether it has fallen behind a migration.
-async fn tell_promoted(new: &Connection, deployment: &Deployment) -> Result<()> {
-    let found = store::read(new).await?;
-    let Some(Record { mut own, .. }) = found.record else { return Ok(()) };
-    resume(&mut own);
-    // If this fails, a client has just recorded the same.
-    store::replace(new, &found.head, &Record::new(own, deployment.clone())).await.map(drop)
-}
-
 /// Has the replicas that may take over hold all of the data, on disk too, and send the same keyspace events.
-async fn prepare_successors(site: &Site<'_>, old: &Server, replicas: &[Connection], options: &Options) -> Result<()> {
+async fn prepare_successors(
+    snapshot: &ClusterSnapshot<'_>,
+    old: &Server,
+    replicas: &[Connection],
+    options: &Options,
+) -> Result<()> {
     replicate(&old.reader, replicas, options.replica_wait).await?;
     let events = compatibility::events(&old.reader).await?;
     for replica in replicas {
         compatibility::turn_on_events(replica, &events).await?;
         // A primary that crashes comes back with its own last snapshot, and its replicas copy that.
-        if !site.deployment.rules.disposable {
+        if !snapshot.deployment.rules.disposable {
             persist(replica, false).await?;
         }
     }

@@ -33,6 +33,8 @@ pub(super) struct Tracker {
 pub(super) struct Names {
     /// Keys that leave, and whose copies may be out of date.
     pub written: HashSet<Bytes>,
+    /// Keys that were written after their cut-over, as a script can do with the key of another id.
+    pub late: HashSet<Bytes>,
     /// Keys that match no rule or do not belong here, if they are in this database.
     pub suspects: HashSet<Bytes>,
 }
@@ -110,9 +112,12 @@ async fn listen(
 
 impl Names {
     fn add(&mut self, key: &[u8], deployment: &Deployment, source: usize) {
-        let set = match Standing::of(deployment, deployment.unit_of(key, source), source) {
+        let unit = deployment.unit_of(key, source);
+        let has_left = || unit.is_some_and(|unit| deployment.locate(unit).1.is_none());
+        let set = match Standing::of(deployment, unit, source) {
             _ if is_reserved(key) => return,
             Standing::Leaving(_) => &mut self.written,
+            Standing::Copy if has_left() => &mut self.written,
             Standing::Misplaced | Standing::Unmatched if self.suspects.len() < MAX_SUSPECTS => &mut self.suspects,
             _ => return,
         };

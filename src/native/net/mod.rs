@@ -26,7 +26,7 @@ use crate::topology::{Address, Servers};
 use dial::Dialer;
 use login::Login;
 use parking_lot::Mutex;
-use sentinel::Sentinels;
+use sentinel::{Election, Sentinels};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,8 +59,22 @@ impl Network {
     pub async fn primary_address(&self, shard: &Shard) -> Result<Address> {
         match shard.servers() {
             Servers::Fixed { primary, .. } => Ok(primary.clone()),
-            Servers::Sentinel { .. } => self.sentinels_of(shard).primary(&self.dialer, shard).await,
+            Servers::Sentinel { .. } => Ok(self.sentinels_of(shard).elect(&self.dialer, shard).await?.primary),
         }
+    }
+
+    /// Fails unless a majority of the shard's Sentinels, if it has any, name this server as its primary.
+    pub async fn require_majority(&self, shard: &Shard, address: &Address) -> Result<()> {
+        if !shard.has_sentinels() {
+            return Ok(());
+        }
+        let Election { primary, has_majority } = self.sentinels_of(shard).elect(&self.dialer, shard).await?;
+        (has_majority && primary == *address).then_some(()).ok_or_else(|| {
+            crate::native::Error::Unavailable(format!(
+                "no majority of the Sentinels of shard {} names {address} as its primary; start those that are down",
+                shard.name()
+            ))
+        })
     }
 
     /// The replicas, but for those that the Sentinels find down.
@@ -86,7 +100,7 @@ impl Network {
         self.sentinels_of(shard).fail_over(&self.dialer, shard).await
     }
 
-    /// Ends when the shard's Sentinels name another primary, and never for a shard without any.
+    /// Ends when a majority of the shard's Sentinels name another primary, and never for a shard without any.
     pub async fn failover(&self, shard: &Shard, from: &Address) -> Address {
         if !shard.has_sentinels() {
             return std::future::pending().await;
@@ -94,7 +108,8 @@ impl Network {
         loop {
             tokio::time::sleep(FAILOVER_INTERVAL).await;
             // Silent Sentinels are no reason to leave a primary that answers.
-            if let Ok(primary) = self.primary_address(shard).await
+            if let Ok(Election { primary, has_majority: true }) =
+                self.sentinels_of(shard).elect(&self.dialer, shard).await
                 && primary != *from
             {
                 return primary;

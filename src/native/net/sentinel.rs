@@ -7,18 +7,92 @@ use crate::Shard;
 use crate::native::resp::Protocol;
 use crate::native::{Error, Result};
 use crate::topology::{Address, Servers};
+use futures_util::future::join_all;
 use redis::FromRedisValue;
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// Keeps the connection to the Sentinel that answered last, and its position in the list.
+/// Keeps a connection to each Sentinel that it has needed. Those that last agreed on the primary come first.
 #[derive(Default)]
-pub(super) struct Sentinels(tokio::sync::Mutex<(usize, Option<Connection>)>);
+pub(super) struct Sentinels(tokio::sync::Mutex<Vec<Sentinel>>);
+
+struct Sentinel {
+    address: Address,
+    connection: Option<Connection>,
+    /// The primary that it last named.
+    vote: Option<Address>,
+}
+
+/// The primary that Sentinels name.
+pub(crate) struct Election {
+    pub primary: Address,
+    /// If not, all that answer agree, but the others may have promoted a replica.
+    pub has_majority: bool,
+}
+
+impl Sentinel {
+    async fn ask<T: FromRedisValue>(&mut self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
+        let Servers::Sentinel { sentinels, master_name } = shard.servers() else { unreachable!("it has a Sentinel") };
+        // A silent Sentinel must leave time for the others.
+        let timeout = housekeeping_timeout(shard) / sentinels.len().min(3) as u32;
+        let connection = match self.connection.take().filter(|connection| !connection.is_closed()) {
+            Some(connection) => connection,
+            None => connect(dialer, shard, &self.address, timeout).await?,
+        };
+        let answer = connection.query::<Option<T>>(redis::cmd("SENTINEL").arg(question).arg(master_name)).await?;
+        self.connection = Some(connection);
+        answer.ok_or_else(|| Error::Config(format!("{} does not monitor it", self.address)))
+    }
+
+    async fn vote(&mut self, dialer: &Dialer, shard: &Shard) -> Result<()> {
+        let (host, port): (String, u16) = self.ask(dialer, shard, "GET-MASTER-ADDR-BY-NAME").await?;
+        self.vote = Some(address(shard, &host, port));
+        Ok(())
+    }
+}
 
 impl Sentinels {
-    pub async fn primary(&self, dialer: &Dialer, shard: &Shard) -> Result<Address> {
-        let (host, port): (String, u16) = self.ask(dialer, shard, "GET-MASTER-ADDR-BY-NAME").await?;
-        Ok(address(shard, &host, port))
+    async fn lock(&self, shard: &Shard) -> Result<tokio::sync::MutexGuard<'_, Vec<Sentinel>>> {
+        let Servers::Sentinel { sentinels, .. } = shard.servers() else {
+            return Err(Error::Refused(format!("shard {} has no Sentinels", shard.name())));
+        };
+        let mut known = self.0.lock().await;
+        if known.is_empty() {
+            known.extend(sentinels.iter().map(|address| Sentinel {
+                address: address.clone(),
+                connection: None,
+                vote: None,
+            }));
+        }
+        Ok(known)
+    }
+
+    /// Asks as many as make a majority, and the others only if those do not agree.
+    pub async fn elect(&self, dialer: &Dialer, shard: &Shard) -> Result<Election> {
+        let mut sentinels = self.lock(shard).await?;
+        let (count, majority, mut failures) = (sentinels.len(), sentinels.len() / 2 + 1, Vec::new());
+        sentinels.iter_mut().for_each(|sentinel| sentinel.vote = None);
+        for round in [0..majority, majority..count] {
+            let votes = join_all(Vec::from_iter(sentinels[round].iter_mut().map(|it| it.vote(dialer, shard)))).await;
+            failures.extend(votes.into_iter().filter_map(Result::err));
+            let votes = || sentinels.iter().filter_map(|sentinel| sentinel.vote.as_ref());
+            if let Some(primary) = votes().find(|&vote| votes().filter(|&it| it == vote).count() >= majority).cloned() {
+                sentinels.sort_by_key(|sentinel| sentinel.vote.as_ref() != Some(&primary));
+                return Ok(Election { primary, has_majority: true });
+            }
+        }
+        sentinels.sort_by_key(|sentinel| sentinel.vote.is_none());
+        let primary = sentinels[0].vote.clone().ok_or_else(|| unanswered(shard, failures))?;
+        if let Some(other) = sentinels.iter().filter_map(|sentinel| sentinel.vote.as_ref()).find(|&it| *it != primary) {
+            let cause = format!(
+                "the Sentinels of shard {} name both {primary} and {other}, and neither has a majority",
+                shard.name()
+            );
+            return Err(Error::Unavailable(cause));
+        }
+        // A file that lists two has left some out, so the one that answers is asked whether it reaches a majority.
+        let has_majority = count == 2 && sentinels[0].ask::<String>(dialer, shard, "CKQUORUM").await.is_ok();
+        Ok(Election { primary, has_majority })
     }
 
     /// Each replica, and whether the Sentinel finds it up.
@@ -33,8 +107,8 @@ impl Sentinels {
 
     /// Only one Sentinel is asked, since one that does not answer may have begun.
     pub async fn fail_over(&self, dialer: &Dialer, shard: &Shard) -> Result<()> {
-        self.primary(dialer, shard).await?;
-        match (&self.0.lock().await.1, shard.servers()) {
+        self.elect(dialer, shard).await?;
+        match (&self.lock(shard).await?[0].connection, shard.servers()) {
             (Some(connection), Servers::Sentinel { master_name, .. }) => {
                 connection.query(redis::cmd("SENTINEL").arg("FAILOVER").arg(master_name)).await
             }
@@ -43,38 +117,23 @@ impl Sentinels {
     }
 
     async fn ask<T: FromRedisValue>(&self, dialer: &Dialer, shard: &Shard, question: &str) -> Result<T> {
-        let Servers::Sentinel { sentinels, master_name } = shard.servers() else {
-            return Err(Error::Refused(format!("shard {} has no Sentinels", shard.name())));
-        };
-        // A silent Sentinel must leave time for the others.
-        let timeout = housekeeping_timeout(shard) / sentinels.len() as u32;
-        let command = redis::cmd("SENTINEL").arg(question).arg(master_name).take();
-        let (position, kept) = &mut *self.0.lock().await;
-        let mut failures = Vec::new();
-        for _ in sentinels {
-            let answer = async {
-                let connection = match kept.take().filter(|connection| !connection.is_closed()) {
-                    Some(connection) => connection,
-                    None => connect(dialer, shard, &sentinels[*position], timeout).await?,
-                };
-                let answer = connection.query::<Option<T>>(&command).await?;
-                let answer =
-                    answer.ok_or_else(|| Error::Config(format!("{} does not monitor it", sentinels[*position])))?;
-                *kept = Some(connection);
-                Ok::<T, Error>(answer)
-            };
-            match answer.await {
+        let (mut sentinels, mut failures) = (self.lock(shard).await?, Vec::new());
+        for _ in 0..sentinels.len() {
+            match sentinels[0].ask(dialer, shard, question).await {
                 Ok(answer) => return Ok(answer),
-                Err(error) => failures.push(error.before_sending().to_string()),
+                Err(error) => failures.push(error),
             }
-            *position = (*position + 1) % sentinels.len();
+            sentinels.rotate_left(1);
         }
-        let failures = failures.join("; ");
-        Err(Error::Unavailable(format!(
-            "no Sentinel of shard {} names master {master_name:?}: {failures}",
-            shard.name()
-        )))
+        Err(unanswered(shard, failures))
     }
+}
+
+fn unanswered(shard: &Shard, failures: Vec<Error>) -> Error {
+    let master_name =
+        if let Servers::Sentinel { master_name, .. } = shard.servers() { master_name.as_str() } else { "" };
+    let failures = Vec::from_iter(failures.into_iter().map(|error| error.before_sending().to_string())).join("; ");
+    Error::Unavailable(format!("no Sentinel of shard {} names master {master_name:?}: {failures}", shard.name()))
 }
 
 pub(super) async fn connect(

@@ -1,6 +1,6 @@
 //! `shardwise proxy`: the engine behind the Redis protocol and HTTP, for callers in any language. See docs/proxy.md.
 //!
-//! It keeps no state of its own. Each thread has an engine and its share of the callers, so threads wait for each
+//! It keeps no data of its own. Each thread has an engine and its share of the callers, so threads wait for each
 //! other only to keep messages behind subscriptions.
 
 mod barrier;
@@ -64,6 +64,7 @@ impl Proxy {
         let (listing, shared) = (topology.into(), Arc::new(Shared::new(options)?));
         listen::require_closed_doors(&shared.options)?;
         let engine = Engine::new(listing.clone(), shared.engine_options())?;
+        engine.keep_state_in(shared.state.clone());
         let view = first_view(&engine).await;
         engine.close();
         let deployment = view?.deployment.clone();

@@ -5,6 +5,7 @@ use super::fanout::Fanout;
 use super::hot::HotIds;
 use super::tracker::Tracker;
 use crate::native::engine::{self, Engine, Scripts, Waiters};
+use crate::native::guard::state_folder::StateFolder;
 use crate::native::net::{Allowance, dial};
 use crate::native::{Error, Result};
 use crate::topology::Sensitive;
@@ -52,6 +53,8 @@ pub struct Options {
     pub max_bytes: usize,
     /// A topology file from which to take new logins and settings whenever it changes.
     pub watched_file: Option<PathBuf>,
+    /// A folder in which to remember the topology, so that a restart with an old file cannot go back in time.
+    pub state_folder: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -70,6 +73,7 @@ impl Default for Options {
             max_caller_bytes: 256 << 20,
             max_bytes: 1 << 30,
             watched_file: None,
+            state_folder: None,
         }
     }
 }
@@ -89,6 +93,7 @@ pub(super) struct Shared {
     pub deployment: OnceLock<String>,
     pub hot: HotIds,
     pub metrics: Option<&'static PrometheusHandle>,
+    pub state: Option<Arc<StateFolder>>,
     scripts: Arc<Scripts>,
     waiters: Arc<Waiters>,
     fanout: OnceLock<Arc<Fanout>>,
@@ -117,6 +122,7 @@ impl Shared {
             deployment: OnceLock::new(),
             hot: HotIds::default(),
             metrics: options.http.and_then(|_| recorder()),
+            state: options.state_folder.clone().map(StateFolder::new),
             scripts: Arc::default(),
             waiters: Arc::default(),
             fanout: OnceLock::new(),

@@ -35,6 +35,7 @@ impl Worker {
         let unstarted = |error: std::io::Error| Error::Config(format!("cannot start a thread: {error}"));
         let options = engine::Options { is_quiet: !is_first, ..shared.engine_options() };
         let (engine, shared) = (Engine::new(listing, options)?, shared.clone());
+        engine.keep_state_in(shared.state.clone());
         let (sender, mut errands) = mpsc::unbounded_channel();
         // Asking the system for news less often lets more callers' commands leave in one write.
         let runtime = tokio::runtime::Builder::new_current_thread()

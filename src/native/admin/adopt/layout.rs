@@ -1,9 +1,11 @@
 //! The layout that adopting a file records. This does no I/O.
 
-use crate::native::guard::Listing;
+use crate::native::admin::planner::{Step, Succession};
+use crate::native::guard::deployment::Deployment;
+use crate::native::guard::discovery::Discovery;
 use crate::native::guard::layout::{Layout, Member, Place, Rules, deployment_id, now_ms};
 use crate::native::guard::record::Record;
-use crate::native::guard::survey::Survey;
+use crate::native::guard::{Listing, transition};
 use crate::native::{Error, Result};
 
 pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement) -> bool {
@@ -13,12 +15,13 @@ pub(crate) fn is_same_placement(one: &crate::Placement, other: &crate::Placement
 }
 
 /// What the servers say, with all that the file says in its place.
-pub(super) fn adopted_layout(
+pub(crate) fn adopted_layout(
     live: Option<&Layout>,
     listing: &Listing,
-    survey: &Survey,
+    discovery: &Discovery,
+    successions: &[Succession<'_>],
     is_copy: bool,
-) -> Result<Layout> {
+) -> Result<Deployment> {
     let listed = listing.listed();
     let is_underway = live.is_some_and(|live| live.migration.is_some()) && !Rules::of(listing).disposable;
     let placement = match listing.topology() {
@@ -36,53 +39,47 @@ pub(super) fn adopted_layout(
     };
     let Some(live) = live else {
         let layout = Layout::first(listing, placement);
-        return Ok(Layout { deployment: deployment_id(&layout.shards), ..layout });
+        return Ok(Deployment::new(Layout { deployment: deployment_id(&layout.shards), adopted: true, ..layout }));
     };
-    let mut layout = live.clone();
+
     let has_names = |names: &[String]| {
         names.len() == listed.shards().len() && names.iter().all(|name| listed.shard(name).is_some())
     };
     let is_its_file =
         live.migration.as_ref().is_some_and(|it| has_names(it.goal.names()) || has_names(live.placement.names()));
-    for shard in listed.shards() {
-        let seen = survey.at(shard).and_then(|visit| visit.seen.as_ref().ok());
-        let record = seen.and_then(|seen| seen.found.record.as_ref());
-        let place = Place::of(shard);
-        match layout.position(shard.name()).map(|position| &mut layout.shards[position]) {
-            Some(member) if member.place.is_same(&place) => member.place = place,
-            Some(member) => {
-                let is_alias = record.zip(seen).is_some_and(|(record, seen)| {
-                    record.shard() == member.name && record.own.run == seen.run() && record.own.term >= member.term
-                });
-                match (is_copy, is_alias) {
-                    (true, _) => member.place = place,
-                    (_, true) => member.readdress(place, live.epoch + 1),
-                    _ => member.succeed(place, live.epoch + 1),
-                }
-            }
-            None => {
-                layout.shards.push(Member::of(listing, shard));
-                // A shard that is only renamed still has its pinned keys.
-                let earlier = record.map(Record::shard).filter(|earlier| listed.shard(earlier).is_none());
-                for pair in live.origin.names().iter().filter(|&pair| Some(live.keeper_of(pair).as_str()) == earlier) {
-                    layout.heirs.insert(pair.clone(), shard.name().to_owned());
-                }
+    Ok(transition::next(live, listing, |layout| {
+        for Succession { index, listed, incumbent, plan } in successions {
+            let (member, place) = (&mut layout.shards[*index], Place::of(listed));
+            match plan {
+                _ if is_copy => (member.place, member.unfenced) = (place, None),
+                Ok(Step::Readdress) => member.readdress(place, layout.epoch),
+                _ => member.succeed(place, layout.epoch, incumbent.status.is_err()),
             }
         }
-    }
-    if !is_its_file {
+        for shard in listed.shards() {
+            if let Some(position) = layout.position(shard.name()) {
+                layout.shards[position].place = Place::of(shard);
+                continue;
+            }
+            layout.shards.push(Member::of(listing, shard));
+            // A shard that is only renamed still has its pinned keys.
+            let record = discovery.at(shard).and_then(|probe| probe.record());
+            let earlier = record.map(Record::shard).filter(|earlier| listed.shard(earlier).is_none());
+            for pair in live.origin.names().iter().filter(|&pair| Some(live.keeper_of(pair).as_str()) == earlier) {
+                layout.heirs.insert(pair.clone(), shard.name().to_owned());
+            }
+        }
+        if is_copy {
+            (layout.deployment, layout.founded, layout.adopted) = (deployment_id(&layout.shards), now_ms(), true);
+        }
+        if is_its_file {
+            return;
+        }
         layout.rules = Rules::of(listing);
         layout.settle(placement.clone(), &placement.names()[0]);
-    }
-    if is_copy {
-        (layout.deployment, layout.founded) = (deployment_id(&layout.shards), now_ms());
-    }
-    let is_edited =
-        !is_its_file && (layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement));
-    let mut next = layout.next();
-    let has_new_primary = layout.shards.iter().any(|member| live.has_other_term(member));
-    if is_edited || has_new_primary && !is_its_file {
-        (next.edited, next.edit) = (next.epoch, String::new());
-    }
-    Ok(next)
+        let has_new_primary = layout.shards.iter().any(|member| live.has_other_term(member));
+        if has_new_primary || layout.rules != live.rules || !is_same_placement(&layout.placement, &live.placement) {
+            (layout.edited, layout.edit) = (layout.epoch, String::new());
+        }
+    }))
 }

@@ -4,38 +4,43 @@
 mod layout;
 mod objections;
 
-pub(crate) use layout::is_same_placement;
+pub(crate) use layout::{adopted_layout, is_same_placement};
 pub(crate) use objections::BECOMES_A_CACHE;
 
 use super::Progress;
 use super::callers::{self, Callers};
 use super::census::{self, Census, Method, Sizing};
+use super::doctor::describe_loss;
 use super::durability::save_change;
+use super::planner::{self, Obstacle, Succession};
 use super::promotion::note_promotion;
+use super::writer::{self, LockedPrimary, Target};
 use crate::Shard;
 use crate::native::guard::deployment::{Deployment, Unit};
-use crate::native::guard::layout::{Member, Place};
+use crate::native::guard::discovery::{Discovery, Probe, probe};
+use crate::native::guard::layout::Place;
 use crate::native::guard::record::{Handover, Loss, Own, Record};
-use crate::native::guard::survey::{Seen, Survey, Visit, replicas_as_primaries, visit};
-use crate::native::guard::verdict::{self, Witnessed};
-use crate::native::guard::{self, Listing, reach};
-use crate::native::net::{Network, concurrently, try_concurrently};
+use crate::native::guard::verdict::{self, Deposed, Finding, Witnessed};
+use crate::native::guard::{self, Listing, reach, store};
+use crate::native::net::{Connection, Network, parse, try_concurrently};
+use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
 use crate::topology::TopologyFile;
-use layout::adopted_layout;
 
 /// What adopting a topology would do. Nothing changes until [`commit`](Self::commit).
 pub struct Adoption {
     network: Network,
     listing: Listing,
+    discovery: Discovery,
     /// What the servers say now, unless they say nothing or hold a copy of another deployment.
     live: Option<Deployment>,
+    findings: Vec<Finding>,
     adopted: Deployment,
-    /// For each adopted shard: how to reach it, what was seen there, and what its record will say.
-    primaries: Vec<(Shard, Seen, Own)>,
+    /// In the order of the adopted shards, as are `records`.
+    primaries: Vec<Target>,
     records: Vec<Option<Record>>,
     /// Primaries that the records name and the file no longer does.
-    superseded: Vec<Visit>,
+    superseded: Vec<Probe>,
     census: Census,
     losses: Vec<String>,
 }
@@ -44,99 +49,72 @@ impl Adoption {
     /// Reads every primary's record and keys.
     pub async fn prepare(topology: impl Into<Listing>, progress: Progress<'_>) -> Result<Self> {
         let (network, listing) = (Network::default(), topology.into());
-        let mut survey = Survey::of_file(&network, &listing).await;
-        // One server that has been copied may be meant to replace the original, but not all of many.
-        let is_copy = survey.is_copy() && listing.listed().shards().len() > 1;
-        survey.follow(&network, &listing, None).await?;
-        let verdict = survey
-            .deployment
-            .as_ref()
-            .map(|found| verdict::judge(&survey, found, &listing, &Witnessed::new()))
-            .transpose()?;
-        let live = verdict.as_ref().map(|verdict| verdict.deployment.clone());
-        let adopted = Deployment::new(adopted_layout(live.as_deref(), &listing, &survey, is_copy)?);
+        let mut discovery = Discovery::of_file(&network, &listing).await;
+        let has_only_backups = discovery.is_copy() && listing.listed().shards().len() > 1;
+        discovery.follow(&network, &listing, None).await?;
+        // Backups of every shard take the original's place only if that is gone, and the file names it.
+        let is_copy = has_only_backups && (discovery.original().is_some() || listing.file().deployment.is_none());
+        let found = discovery.deployment.clone();
+        let verdict = found.as_ref().map(|found| verdict::judge(&discovery, found, &listing, &Witnessed::new()));
+        let findings = verdict.transpose()?.map(|verdict| verdict.findings).unwrap_or_default();
+        let successions = found.as_ref().map(|found| planner::successions(&discovery, found, &findings, &listing));
+        let successions = successions.unwrap_or_default();
+        let adopted = adopted_layout(found.as_deref(), &listing, &discovery, &successions, is_copy)?;
+        let primaries = targets(&discovery, &findings, reach::shards(&adopted, &listing)?)?;
 
-        let mut primaries: Vec<(Shard, Seen, Own)> = Vec::new();
-        let mut losses = Vec::new();
-        for shard in reach::shards(&adopted, &listing)? {
-            let seen = survey.at(&shard).expect("every adopted shard is listed or recorded").seen.clone()?;
-            let is_twin = |(other, known, _): &&(Shard, Seen, Own)| {
-                known.is_same_process(&seen) && other.settings().database == shard.settings().database
-            };
-            if let Some((twin, ..)) = primaries.iter().find(is_twin) {
-                return Err(Error::Refused(format!(
-                    "shards {} and {} are one server and database; correct an address in the file",
-                    twin.name(),
-                    shard.name()
-                )));
-            } else if seen.info.is_replica() {
-                let (name, address) = (shard.name(), &seen.address);
-                return Err(Error::Refused(format!(
-                    "shard {name} at {address} is a replica; `shardwise migrate` promotes it"
-                )));
-            }
-            let judged = verdict
-                .iter()
-                .flat_map(|verdict| &verdict.findings)
-                .filter_map(|finding| finding.primary.as_ref().ok());
-            let judged =
-                judged.filter(|primary| primary.seen.run() == seen.run() && primary.record.shard() == shard.name());
-            let own =
-                judged.map(|primary| &primary.record).chain(&seen.found.record).next().map(|record| record.own.clone());
-            losses.extend(
-                own.iter().filter_map(|own| Some(super::doctor::describe_loss(shard.name(), own.loss.as_ref()?))),
-            );
-            let is_replaced = |member: &Member| !member.place.is_same(&Place::of(&shard));
-            if own.is_none()
-                && seen.keys == Some(0)
-                && live.iter().flat_map(|live| live.member(shard.name())).any(is_replaced)
-            {
+        let live = found.filter(|_| !is_copy);
+        let mut losses = Vec::from_iter(
+            primaries.iter().filter_map(|it| Some(describe_loss(it.shard.name(), it.own.loss.as_ref()?))),
+        );
+        let mut superseded = Vec::new();
+        for (index, finding) in findings.iter().enumerate().filter(|_| live.is_some()) {
+            let succession = successions.iter().find(|succession| succession.index == index);
+            if let Some(Succession { plan: Err(Obstacle::MayLoseWrites(gap)), .. }) = succession {
                 losses.push(format!(
-                    "the new server of shard {} is empty, so that shard's data is given up",
-                    shard.name()
+                    "the primary of shard {} is down and is replaced, though {}",
+                    finding.shard.name(),
+                    gap
                 ));
             }
-            primaries.push((shard, seen, own.unwrap_or_default()));
+            let incumbent = succession.map(|succession| succession.incumbent).or(discovery.at(&finding.shard));
+            superseded.extend(incumbent.filter(|incumbent| is_superseded(incumbent, &primaries)).cloned());
         }
-        let live = live.filter(|_| !is_copy);
-        let is_superseded = |visit: &&Visit| {
-            let is_kept = |(shard, seen, _): &(Shard, Seen, Own)| {
-                let is_same_run = visit.seen.as_ref().is_ok_and(|old| old.is_same_process(seen));
-                Place::of(shard).is_same(&visit.place)
-                    || is_same_run && shard.settings().database == visit.place.database
-            };
-            !primaries.iter().any(is_kept) && (visit.seen.is_err() || visit.claim(visit.shard.name()).is_some())
-        };
-        let recorded = survey
-            .deployment
-            .iter()
-            .filter(|_| !is_copy)
-            .map(|found| reach::shards(found, &listing))
-            .next()
-            .transpose()?;
-        let mut earlier = Vec::from_iter(recorded.iter().flatten().filter_map(|shard| survey.at(shard)).cloned());
-        if let Some(live) = &live {
-            let mut unlisted = serving_replicas(&network, live, &listing).await;
-            unlisted.retain(|visit| !earlier.iter().any(|known| known.place.is_same(&visit.place)));
-            earlier.extend(unlisted);
-        }
-        let superseded = earlier.iter().filter(is_superseded).cloned().collect();
 
-        let connect = primaries.iter().map(|(shard, seen, _)| network.connect_for_long_work(shard, &seen.address));
-        let connections = try_concurrently(connect).await?;
-        if live.as_ref().is_some_and(|live| live.is_unrecorded()) {
-            let checks = connections
-                .iter()
-                .zip(&primaries)
-                .map(|(server, (shard, ..))| callers::require_no_first_release(server, shard.settings().database));
-            try_concurrently(checks).await?;
+        let connections =
+            try_concurrently(primaries.iter().map(|it| network.connect_for_long_work(&it.shard, &it.address))).await?;
+        for (server, primary) in connections.iter().zip(&primaries) {
+            if live.as_ref().is_some_and(|live| live.is_unrecorded()) {
+                callers::require_no_first_release(server, primary.shard.settings().database).await?;
+            }
         }
         let earlier_rules = live.as_ref().filter(|live| live.rules != adopted.rules).map(Deployment::key_rules);
         let method =
             Method { deployment: &adopted, sizing: Sizing::None, has_begun: true, earlier_rules, limit: &|_| u64::MAX };
         let census = census::take(&method, &Vec::from_iter(connections.iter().map(Some)), progress).await?;
-        let records = primaries.iter().map(|(_, seen, _)| seen.found.record.clone()).collect();
-        Ok(Self { network, listing, live, adopted, primaries, records, superseded, census, losses })
+        let records = primaries.iter().map(|primary| primary.status.as_ref()?.found.record.clone()).collect();
+        Ok(Self {
+            network,
+            listing,
+            discovery,
+            live,
+            findings,
+            adopted,
+            primaries,
+            records,
+            superseded,
+            census,
+            losses,
+        })
+    }
+
+    fn successions<'a>(&self, discovery: &'a Discovery) -> Vec<Succession<'a>> {
+        let plan = |live: &Deployment| planner::successions(discovery, live, &self.findings, &self.listing);
+        self.live.as_ref().map(plan).unwrap_or_default()
+    }
+
+    /// The deployment whose backups the servers hold, if they become another.
+    pub fn copied_deployment(&self) -> Option<&str> {
+        Some(&self.discovery.deployment.as_ref().filter(|_| self.live.is_none())?.deployment)
     }
 
     /// What the servers hold.
@@ -174,12 +152,12 @@ impl Adoption {
 
     /// Earlier primaries that are up, and that adopting puts out of use. Their keys stay as they are.
     pub fn retired_servers(&self) -> impl Iterator<Item = String> {
-        self.superseded.iter().filter(|visit| visit.seen.is_ok()).map(|visit| visit.place.to_string())
+        self.superseded.iter().filter(|probe| probe.status.is_ok()).map(|probe| probe.place.to_string())
     }
 
-    /// Earlier primaries that did not answer. Should one come back, clients find from the others that it has been replaced.
+    /// Earlier primaries that did not answer.
     pub fn silent_servers(&self) -> impl Iterator<Item = String> {
-        self.superseded.iter().filter(|visit| visit.seen.is_err()).map(|visit| visit.place.to_string())
+        self.superseded.iter().filter(|probe| probe.status.is_err()).map(|probe| probe.place.to_string())
     }
 
     /// The file with the epoch that it must have afterwards, if it would otherwise be out of date.
@@ -195,124 +173,170 @@ impl Adoption {
     /// Only a cache loses any: on a new primary with old data, or if it [`purges`](Self::purges). A migration does the
     /// latter under a hold, but needs every shard.
     pub async fn commit(self) -> Result<u64> {
-        self.require_no_new_objection().await?;
-        let mut purged = self.clear_stale_successors().await? + self.purge(self.live.as_ref()).await?;
-        // The earlier primaries go first, so that no shard has two at any moment.
-        for visit in &self.superseded {
-            let (Ok(seen), Some(record)) = (&visit.seen, visit.record()) else { continue };
-            self.write(&visit.shard, seen, Own { handover: Handover::default(), ..record.own.clone() }).await?;
-            let server = self.network.connect_admin(&visit.shard, &seen.address).await?;
-            if let Ok(callers) = Callers::of(&server, visit.place.database, &[]).await {
-                callers::end(&server, callers.links.values().flat_map(|link| &link.connections)).await?;
-            }
+        // Callers have been running while the operator made up their mind.
+        if (self.changes_rules() || self.changes_placement()) && !self.purges() && self.objection().is_none() {
+            let objection = Self::prepare(self.listing.clone(), &|_, _| ()).await?.objection();
+            objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)))?;
         }
-        let writes = self.primaries.iter().zip(&self.adopted.shards).zip(&self.census.shards).map(
-            |(((shard, seen, own), member), keys)| {
-                // Stale keys must stay known as such, or `repair` would take them for strays and send them home.
-                let loss = match own.loss.clone() {
-                    Some(Loss::Restored { had, .. }) if keys.misplaced > 0 => {
-                        Some(Loss::Restored { had, lacks_ids: false })
-                    }
-                    _ => None,
-                };
-                let handover =
-                    if own.handover.is_about(&self.adopted) { own.handover.clone() } else { Handover::default() };
-                let (shard_name, run, received) =
-                    (member.name.clone(), seen.run().to_owned(), own.received.max(member.received));
-                self.write(
-                    shard,
-                    seen,
-                    Own { shard: shard_name, run, term: member.term, received, handover, loss, ..Own::default() },
-                )
-            },
-        );
-        try_concurrently(writes).await?;
-        purged += self.purge(Some(&self.adopted)).await?;
-        let retired = self.superseded.iter().filter_map(|visit| Some((&visit.shard, visit.seen.as_ref().ok()?)));
-        let servers = self.primaries.iter().map(|(shard, seen, _)| (shard, seen)).chain(retired);
-        try_concurrently(Vec::from_iter(servers.map(|(shard, seen)| self.prepare_for_restart(shard, seen)))).await?;
+        for Target { shard, address, .. } in
+            self.primaries.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.is_fenced()))
+        {
+            change_role(&self.network.connect_admin(shard, address).await?, store::UNFENCE).await?;
+        }
+        let primaries = writer::lock_all(&self.network, self.live.as_deref(), self.primaries.clone()).await?;
+        let outcome = self.write(&primaries).await;
+        let released = writer::release(&primaries, &self.adopted).await;
+        outcome.and_then(|purged| released.map(|()| purged))
+    }
+
+    async fn write(&self, primaries: &[LockedPrimary]) -> Result<u64> {
+        let has_new_loss =
+            |(now, shown): &(&LockedPrimary, &Target)| now.own().loss.is_some() && shown.own.loss.is_none();
+        if let Some((primary, _)) = primaries.iter().zip(&self.primaries).find(has_new_loss) {
+            return Err(Error::Refused(format!("shard {} has just lost data; run `shardwise doctor`", primary.name())));
+        }
+        let mut purged =
+            self.clear_stale_successors(primaries).await? + self.purge(primaries, self.live.as_ref()).await?;
+        // The earlier primaries go first, so that no shard has two at any moment.
+        self.retire_superseded().await?;
+        writer::commit(primaries, &self.adopted, |own| {
+            let index = self.adopted.position(&own.shard).expect("each target is an adopted shard");
+            *own = self.adopted_state(index, own);
+        })
+        .await?;
+        purged += self.purge(primaries, Some(&self.adopted)).await?;
+        for (primary, member) in primaries.iter().zip(&self.adopted.shards) {
+            note_promotion(&primary.reader, member, &primary.info).await?;
+        }
         Ok(purged)
     }
 
-    async fn prepare_for_restart(&self, shard: &Shard, seen: &Seen) -> Result<()> {
-        let server = self.network.connect_for_long_work(shard, &seen.address).await?;
-        if let Some(member) = self.adopted.member(shard.name()) {
-            note_promotion(&server, member, &seen.info).await?;
+    /// What a primary says of itself afterwards. It starts from its record under the lock, which has every cut-over.
+    fn adopted_state(&self, index: usize, own: &Own) -> Own {
+        let member = &self.adopted.shards[index];
+        let has_old_data = own.loss.is_some() || self.live.as_ref().is_some_and(|live| live.has_other_term(member));
+        // Stale keys must stay known as such, or `repair` would take them for strays and send them home.
+        let loss = (has_old_data && self.census.shards[index].misplaced > 0).then(|| {
+            let had = if let Some(Loss::Restored { had, .. }) = &own.loss { had } else { &self.adopted };
+            Loss::Restored { had: had.clone(), lacks_ids: false }
+        });
+        let handover = if own.handover.is_about(&self.adopted) { own.handover.clone() } else { Handover::default() };
+        let (shard, run, received) = (member.name.clone(), own.run.clone(), own.received.max(member.received));
+        Own { shard, run, term: member.term, received, handover, loss, ..Own::default() }
+    }
+
+    /// Fences the earlier primaries, makes sure that they have taken no write until then, and gives them the new layout.
+    async fn retire_superseded(&self) -> Result<()> {
+        let (mut now, mut retired) = (self.discovery.clone(), Vec::new());
+        for (old, deposed) in self.superseded.iter().filter_map(|old| Some((old, Deposed::new(old, &self.adopted)?))) {
+            let server = self.network.connect_for_long_work(&old.shard, &deposed.status.address).await?;
+            let is_fenced = deposed.can_be_fenced() && change_role(&server, store::FENCE).await?;
+            let fresh = probe(&self.network, old.shard.clone()).await;
+            now.probes.iter_mut().filter(|it| it.place.is_same(&old.place)).for_each(|it| *it = fresh.clone());
+            retired.push((server, deposed, is_fenced));
         }
-        save_change(&server, &self.adopted.rules).await
+        let objection =
+            self.objection_to_retiring(&now).filter(|_| self.objection_to_retiring(&self.discovery).is_none());
+        for (server, deposed, is_fenced) in &retired {
+            if objection.is_some() {
+                if *is_fenced {
+                    change_role(server, store::UNFENCE).await?;
+                }
+                continue;
+            }
+            store::depose(server, &deposed.record, *is_fenced).await?;
+            if let Ok(callers) = Callers::of(server, deposed.shard.settings().database, &[]).await {
+                callers::end(server, callers.links.values().flat_map(|link| &link.connections)).await?;
+            }
+            save_change(server, &self.adopted.rules).await?;
+        }
+        objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)))
     }
 
     /// Deletes the keys of a cache that their shard does not own in this deployment, or may not.
-    async fn purge(&self, deployment: Option<&Deployment>) -> Result<u64> {
+    async fn purge(&self, primaries: &[LockedPrimary], deployment: Option<&Deployment>) -> Result<u64> {
         let (Some(deployment), mut purged) = (deployment.filter(|_| self.purges()), 0) else { return Ok(0) };
-        for (shard, seen, _) in &self.primaries {
-            let holder = deployment.position(shard.name());
+        for primary in primaries {
+            let holder = deployment.position(primary.name());
             let is_owned = |key: &[u8]| {
                 holder.is_some_and(|holder| {
                     self.adopted.unit_of(key, holder).is_some_and(|unit| deployment.owner(unit) == holder)
                 })
             };
-            purged += self.delete_all_but(shard, seen, is_owned).await?;
+            purged += delete_all_but(&primary.reader, is_owned).await?;
         }
         Ok(purged)
     }
 
     /// A cache's new primary that was not following the old one has missed invalidations.
-    async fn clear_stale_successors(&self) -> Result<u64> {
+    async fn clear_stale_successors(&self, primaries: &[LockedPrimary]) -> Result<u64> {
         let (Some(live), mut cleared) = (self.live.as_ref().filter(|live| live.rules.disposable), 0) else {
             return Ok(0);
         };
-        for ((shard, seen, _), member) in self.primaries.iter().zip(&self.adopted.shards) {
-            let has_old_data = seen.found.record.as_ref().is_some_and(|record| record.is_of(&member.name, live));
-            if live.has_other_term(member) && has_old_data && !seen.info.was_promoted() {
+        for ((primary, record), member) in primaries.iter().zip(&self.records).zip(&self.adopted.shards) {
+            let Some(record) = record.as_ref().filter(|record| record.is_of(&member.name, live)) else { continue };
+            let was_following = primary.info.was_promoted() && record.own.term + 1 == member.term;
+            if live.has_other_term(member) && !was_following {
                 let is_pinned = |key: &[u8]| matches!(live.unit_of(key, 0), Some(Unit::Pinned(_)));
-                cleared += self.delete_all_but(shard, seen, is_pinned).await?;
+                cleared += delete_all_but(&primary.reader, is_pinned).await?;
             }
         }
         Ok(cleared)
     }
-
-    async fn delete_all_but(&self, shard: &Shard, seen: &Seen, is_kept: impl Fn(&[u8]) -> bool) -> Result<u64> {
-        let server = self.network.connect_for_long_work(shard, &seen.address).await?;
-        let (mut scan, mut deleted) = (super::scan::Scan::new(&server), 0);
-        while let Some(page) = scan.next_page().await? {
-            let stale = Vec::from_iter(page.iter().map(|key| &key[..]).filter(|key| !is_kept(key)));
-            if !stale.is_empty() {
-                deleted += server.query::<u64>(&redis::Cmd::unlink(stale)).await?;
-            }
-        }
-        Ok(deleted)
-    }
-
-    async fn write(&self, shard: &Shard, seen: &Seen, own: Own) -> Result<()> {
-        let (server, record) =
-            (self.network.connect_admin(shard, &seen.address).await?, Record::new(own, self.adopted.clone()));
-        let mut head = seen.found.head.clone();
-        while !guard::store::replace(&server, &head, &record).await? {
-            // A client may have written there first, from the records that its peers have just been given.
-            let found = guard::store::read(&server).await?;
-            let is_expected = |layout: &Deployment| *layout == self.adopted || Some(layout) == self.live.as_ref();
-            if found.record.is_some_and(|record| !is_expected(&record.deployment)) {
-                return Err(Error::Refused(format!(
-                    "the record on {} has just changed; run `shardwise adopt` again",
-                    server.server
-                )));
-            }
-            head = found.head;
-        }
-        Ok(())
-    }
 }
 
-/// Servers that the file takes for replicas, and that are in fact their shard's primary. Once its Sentinels have gone,
-/// nothing else leads to the one that they last promoted.
-async fn serving_replicas(network: &Network, live: &Deployment, listing: &Listing) -> Vec<Visit> {
-    let edited = live.shards.iter().filter_map(|member| reach::elsewhere(member, listing));
-    let replicas = Vec::from_iter(edited.flat_map(|shard| replicas_as_primaries(&shard)));
-    let mut visits = concurrently(replicas.into_iter().map(|replica| visit(network, replica))).await;
-    visits.retain(|visit| {
-        let name = visit.shard.name();
-        visit.claim(name).is_some_and(|(seen, record)| verdict::is_trusted(record, seen.run(), live, name))
-    });
-    visits
+/// The file's primaries. Each says of itself what a client would have it say, if it is the recorded one.
+fn targets(discovery: &Discovery, findings: &[Finding], shards: Vec<Shard>) -> Result<Vec<Target>> {
+    let mut targets: Vec<Target> = Vec::new();
+    for shard in shards {
+        let probe = discovery.at(&shard).expect("every adopted shard is listed or recorded");
+        let (status, name) = (probe.status.clone()?, shard.name());
+        if let Some(twin) = targets.iter().find(|other| is_same_database(probe, other)) {
+            return Err(Error::Refused(format!(
+                "shards {} and {name} are one server and database; correct an address in the file",
+                twin.shard.name()
+            )));
+        } else if status.is_following() {
+            let address = &status.address;
+            return Err(Error::Refused(format!(
+                "shard {name} at {address} is a replica; `shardwise migrate` promotes it"
+            )));
+        }
+        let judged = findings.iter().filter_map(|finding| finding.primary.as_ref().ok());
+        let judged = judged.filter(|primary| primary.status.run() == status.run() && primary.record.shard() == name);
+        let own = judged.map(|primary| &primary.record).chain(&status.found.record).next().map(|it| it.own.clone());
+        let own = Own { shard: name.to_owned(), run: status.run().to_owned(), ..own.unwrap_or_default() };
+        targets.push(Target { address: status.address.clone(), own, status: Some(status), shard });
+    }
+    Ok(targets)
+}
+
+fn is_same_database(probe: &Probe, target: &Target) -> bool {
+    let statuses = probe.status.as_ref().ok().zip(target.status.as_ref());
+    statuses.is_some_and(|(one, other)| one.is_same_process(other))
+        && probe.place.database == target.shard.settings().database
+}
+
+/// Whether a server that may still act as its shard's primary has no place in the file.
+fn is_superseded(incumbent: &Probe, primaries: &[Target]) -> bool {
+    let is_kept = |it: &Target| Place::of(&it.shard).is_same(&incumbent.place) || is_same_database(incumbent, it);
+    let is_shard = incumbent.record().is_some_and(|record| record.shard() == incumbent.shard.name());
+    !primaries.iter().any(is_kept)
+        && incumbent.status.as_ref().map_or(true, |status| is_shard && !status.is_following())
+}
+
+/// Returns whether the server allows it.
+async fn change_role(server: &Connection, command: [&[u8]; 3]) -> Result<bool> {
+    Ok(parse::<()>(&server.exchange(Commands::of(&command)).await?).is_ok())
+}
+
+async fn delete_all_but(server: &Connection, is_kept: impl Fn(&[u8]) -> bool) -> Result<u64> {
+    let (mut scan, mut deleted) = (super::scan::Scan::new(server), 0);
+    while let Some(page) = scan.next_page().await? {
+        let stale = Vec::from_iter(page.iter().map(|key| &key[..]).filter(|key| !is_kept(key)));
+        if !stale.is_empty() {
+            deleted += server.query::<u64>(&redis::Cmd::unlink(stale)).await?;
+        }
+    }
+    Ok(deleted)
 }

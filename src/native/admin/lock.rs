@@ -1,24 +1,22 @@
-//! Transactions that run only while this attempt is the one in charge.
+//! Transactions that run only while this command has the lock.
 //!
-//! Each attempt puts a token of its own on every primary, and all that it writes watches that token. So a write from a
-//! migrator that was paused or killed does nothing once another has started.
+//! An operator's command puts a token of its own on every primary, and all that it writes watches that token. So a write
+//! from a command that was paused or killed does nothing once another has started.
 
-use crate::native::guard::record::{CLOSING_MARK, MARK_CHANNEL, OPENING_MARK};
+use crate::native::guard::record::{CLOSING_MARK, FENCE_KEY, HEAD_BYTES, MARK_CHANNEL, OPENING_MARK};
 use crate::native::net::{Connection, parse};
 use crate::native::resp::write::{self, Commands};
 use crate::native::resp::{Item, Reader};
 use crate::native::{Error, Result};
 
-pub(super) use crate::native::guard::record::FENCE_KEY;
-
 /// The start of a transaction, to which commands are added.
-pub(super) fn transaction() -> Commands {
+pub(crate) fn transaction() -> Commands {
     let mut commands = Commands::default();
     commands.add_packed(write::MULTI);
     commands
 }
 
-pub(super) struct Fenced {
+pub(crate) struct LockedConnection {
     pub connection: std::sync::Arc<Connection>,
     token: String,
     /// Whether the token is watched, and was seen to be ours after that.
@@ -27,7 +25,7 @@ pub(super) struct Fenced {
     may_mark: bool,
 }
 
-pub(super) async fn may_mark(server: &Connection) -> Result<bool> {
+pub(crate) async fn may_mark(server: &Connection) -> Result<bool> {
     Ok(!server.exchange(Commands::of(&[b"PUBLISH", MARK_CHANNEL, CLOSING_MARK])).await?.starts_with(b"-"))
 }
 
@@ -38,7 +36,7 @@ fn add_marks(transaction: &mut Commands) {
     transaction.add(&[b"PUBLISH", MARK_CHANNEL, CLOSING_MARK]);
 }
 
-impl Fenced {
+impl LockedConnection {
     pub fn new(connection: std::sync::Arc<Connection>, token: &str, may_mark: bool) -> Self {
         Self { connection, token: token.to_owned(), is_armed: false, may_mark }
     }
@@ -48,17 +46,23 @@ impl Fenced {
         self.try_run(commands).await?.then_some(()).ok_or_else(|| self.displaced())
     }
 
-    /// Like [`run`](Self::run), if a key has this value until then. It says whether it had.
-    pub async fn run_while(&mut self, key: &[u8], value: &[u8], commands: Commands) -> Result<bool> {
+    /// Makes the next transaction depend on these keys too, and gives the first bytes of each.
+    pub async fn watch(&mut self, keys: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
         self.arm().await?;
         self.is_armed = false;
-        let mut watch = Commands::of(&[b"WATCH", key]);
-        watch.add(&[b"GET", key]);
+        let (mut watch, last) = (Commands::default(), (HEAD_BYTES - 1).to_string());
+        watch.add_with(&[b"WATCH"], keys.iter().copied());
+        keys.iter().for_each(|key| _ = watch.add(&[b"GETRANGE", key, b"0", last.as_bytes()]));
         let frames = self.connection.exchange(watch).await?;
         let mut replies = Reader(&frames);
         parse::<()>(replies.frame())?;
-        self.is_armed = replies.item() == Item::Bulk(value);
-        Ok(self.is_armed && self.try_run(commands).await?)
+        keys.iter().map(|_| parse(replies.frame())).collect()
+    }
+
+    /// Runs a [`transaction`] straight after [`watch`](Self::watch). Returns whether it committed.
+    pub async fn run_watched(&mut self, commands: Commands) -> Result<bool> {
+        self.is_armed = true;
+        self.try_run(commands).await
     }
 
     async fn try_run(&mut self, mut commands: Commands) -> Result<bool> {
@@ -83,7 +87,8 @@ impl Fenced {
         (0..count).try_for_each(|_| require_no_error(results.frame())).map(|()| true)
     }
 
-    async fn arm(&mut self) -> Result<()> {
+    /// Fails if another command has taken the lock.
+    pub async fn arm(&mut self) -> Result<()> {
         if !self.is_armed {
             let mut watch = Commands::of(&[b"UNWATCH"]);
             watch.add(&[b"WATCH", FENCE_KEY]).add(&[b"GET", FENCE_KEY]);
@@ -96,6 +101,6 @@ impl Fenced {
     }
 
     fn displaced(&self) -> Error {
-        Error::Unavailable(format!("{} no longer has this migrator's token", self.connection.server))
+        Error::Unavailable(format!("{} no longer has this command's token", self.connection.server))
     }
 }
