@@ -94,6 +94,8 @@ test("migrate waits for a Worker that is cut off, can be interrupted, and waits 
 
 test("migrate does not wait for a Worker that refuses its token or serves another deployment", async (t) => {
   const [deployment, other] = await Promise.all([deploy(t), deploy(t)]);
+  // Empty servers get their first record from an export.
+  await Promise.all([deployment.shardwise(["export"]), other.shardwise(["export"])]);
   await other.addShard();
   await other.shardwise(["migrate", "--yes"]);
   const worker = await serve(t, { TOPOLOGY: await other.shardwise(["export"]) });
