@@ -166,7 +166,9 @@ impl Storm {
             && self.stage.diary.iter().any(|line| line.contains("was found empty"));
         let doubtful = self.involved.iter().filter(|_| is_in_doubt);
         let accepted = String::from_iter(doubtful.map(|&shard| format!("--accept-restart {} ", name(shard))));
-        let next = self.stage.migrate(&(accepted + if self.is_cancelling { "--cancel" } else { self.flags }));
+        // An edit may replace every shard, and then the file no longer leads to the deployment.
+        let flags = format!("--from first.json {accepted}{}", if self.is_cancelling { "--cancel" } else { self.flags });
+        let next = self.stage.migrate(&flags);
         std::mem::replace(&mut self.migrator, next)
     }
 
