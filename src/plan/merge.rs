@@ -92,9 +92,6 @@ fn retiring(mut entry: ShardEntry, shard: &Shard, old: &SettingsEntry, file: &mu
     if old.database != new.database {
         own.database = Some(effective.database);
     }
-    if old.timeout_ms != new.timeout_ms {
-        own.timeout_ms = Some(effective.timeout.map_or(0, |timeout| timeout.as_millis() as u32));
-    }
     if old.pool_size != new.pool_size {
         own.pool_size = Some(effective.pool_size);
     }
@@ -116,8 +113,9 @@ fn retiring(mut entry: ShardEntry, shard: &Shard, old: &SettingsEntry, file: &mu
     entry
 }
 
-/// For each setting that has no built-in value: takes it out of the defaults, and gives it to a shard that lacks it.
-const HAND_DOWN: [fn(&mut SettingsEntry, &mut SettingsEntry); 6] = [
+/// For each setting that has no single built-in value: takes it out of the defaults, and gives it to a shard that lacks it.
+const HAND_DOWN: [fn(&mut SettingsEntry, &mut SettingsEntry); 7] = [
+    |own, defaults| fill(&mut own.timeout_ms, &mut defaults.timeout_ms),
     |own, defaults| fill(&mut own.username, &mut defaults.username),
     |own, defaults| fill(&mut own.ca_file, &mut defaults.ca_file),
     |own, defaults| fill(&mut own.sentinel_username, &mut defaults.sentinel_username),
@@ -136,6 +134,6 @@ const HAND_DOWN: [fn(&mut SettingsEntry, &mut SettingsEntry); 6] = [
     },
 ];
 
-fn fill(own: &mut Option<String>, default: &mut Option<String>) {
+fn fill<T>(own: &mut Option<T>, default: &mut Option<T>) {
     *own = own.take().or(default.take());
 }

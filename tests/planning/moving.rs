@@ -40,6 +40,7 @@ fn a_bare_shard_list_keeps_the_old_settings() {
 #[test]
 fn a_shard_that_stays_keeps_its_own_settings() {
     let mut old = two();
+    old["defaults"] = json!({"timeout_ms": 7});
     old["shards"][0] =
         json!({"name": "a", "primary": "127.0.0.1:7001", "tls": true, "password_env": "A", "timeout_ms": 5});
     let new = json!({"defaults": {"timeout_ms": 9}, "shards": [shard("a", 7001), shard("c", 7003)]});
