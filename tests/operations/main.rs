@@ -4,6 +4,7 @@
 mod backups;
 mod doctor;
 mod fencing;
+mod going_back;
 mod last_copies;
 mod looking;
 mod old_layouts;

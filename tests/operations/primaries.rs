@@ -86,7 +86,7 @@ fn a_dead_primary_is_replaced_and_takes_no_write_when_it_returns() {
     old.kill();
     cli.run("doctor").fails().says("make a replica its primary");
     edit(&cli, |file| place(file, &empty, &[]));
-    cli.run("migrate --yes").fails().says("none of its data");
+    cli.run("migrate --yes").fails().says("has writes that this server may lack");
     edit(&cli, |file| place(file, &new, &[&old, &other]));
     cli.run("migrate --yes --replica-wait 5").succeeds().says("is promoted").says("lost the primary");
     other.wait_until_following(&new);

@@ -30,7 +30,7 @@ impl Args {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let listing = context.load_listing()?;
         let bar = scan_bar("scanning");
-        let adoption =
+        let mut adoption =
             Adoption::prepare(listing.clone(), &|scanned, total| show_progress(&bar, scanned, total)).await?;
         let (has_rules, placement) = (!listing.file().keys.is_empty(), adoption.placement().clone());
         drop(bar);
@@ -49,6 +49,9 @@ impl Args {
         }
         if let Some(objection) = adoption.objection().filter(|_| !self.force) {
             bail!(Error::Refused(format!("{objection}\n(--force adopts it all the same)")));
+        }
+        if self.force {
+            adoption.overrule_proxies();
         }
         adoption
             .losses()

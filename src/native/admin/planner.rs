@@ -73,25 +73,40 @@ pub(crate) enum Obstacle {
     )]
     InterruptedSwitch,
     #[error(
-        "the shard has two primaries, and the one at {incumbent} {}, and those writes would be lost; to keep them, make the \
-         new one its replica again with REPLICAOF and run `shardwise migrate`, or give them up with `shardwise adopt --force`",
+        "the shard has two primaries, and the one at {incumbent} {}; {}",
         if *.lineage == Lineage::Unknown { "is serving, and a restart has hidden whether it has later writes" }
-        else { "has gone on serving since the new one was promoted" }
+        else { "has gone on serving since the new one was promoted, and those writes would be lost" },
+        if *.lineage == Lineage::Behind { KEEP_INCUMBENT.to_owned() } else { choose_between(.keys) }
     )]
-    IncumbentAhead { incumbent: String, lineage: Lineage },
+    IncumbentAhead { incumbent: String, lineage: Lineage, keys: [Option<u64>; 2] },
     /// The only one that `adopt` passes without `--force`, once the operator has been told.
     #[error("its primary is down, and {0}; start the primary again, or accept the loss with `shardwise adopt`")]
     MayLoseWrites(Gap),
 }
 
+const KEEP_INCUMBENT: &str = "to keep them, make the new one its replica again with REPLICAOF and run `shardwise migrate`, \
+    or give them up with `shardwise adopt --force`";
+
+/// Neither server is known to have all of the other's writes. The keys are the incumbent's, and then the new one's.
+fn choose_between(keys: &[Option<u64>; 2]) -> String {
+    let [old, new] = keys.map(|keys| keys.map_or("unknown".to_owned(), |keys| keys.to_string()));
+    format!(
+        "the new one may also have writes that it lacks (they hold {old} and {new} keys), so you must choose: \
+         `shardwise adopt --force` keeps the new one's data, and fences the other with its keys still on it; REPLICAOF on the \
+         new one and then `shardwise migrate` keep the other's, and erase the new one's, so back that up first"
+    )
+}
+
 /// Why a server may lack writes of a primary that is down.
-#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub(crate) enum Gap {
+    #[error("its replica at {0} has writes that this server may lack (name that one as the primary to keep them)")]
+    BetterReplica(String),
     #[error("this server has none of its data")]
     NoData,
     #[error("this server has nothing that was written since that one took over (REPLICAOF NO ONE makes it a primary)")]
     EarlierPrimary,
-    #[error("this server was not following it, so it may lack many writes")]
+    #[error("this server is not following it, so it may lack many writes")]
     NotFollowing,
 }
 
@@ -180,7 +195,11 @@ impl Planner<'_> {
             // Since Redis 7 a snapshot brings its primary's replication id along.
             Some(_) if is_from_old_process && !new.info.was_promoted() => Err(Obstacle::OnlyABackup),
             Some(_) if lineage.has_every_write() => Ok(Step::Record),
-            Some(_) => Err(Obstacle::IncumbentAhead { incumbent: old.address.to_string(), lineage }),
+            Some(_) => Err(Obstacle::IncumbentAhead {
+                incumbent: old.address.to_string(),
+                lineage,
+                keys: [old.keys, new.keys],
+            }),
         }
     }
 
@@ -192,10 +211,23 @@ impl Planner<'_> {
             }
             _ if new.info.is_fed() => Err(Obstacle::IncumbentAlive),
             Some(_) if new.is_following() => Ok(Step::Promote(self.lag())),
-            Some(_) => Err(Obstacle::MayLoseWrites(Gap::NotFollowing)),
-            None if new.keys == Some(0) => Err(Obstacle::MayLoseWrites(Gap::NoData)),
-            None => Err(Obstacle::MayLoseWrites(Gap::NotFollowing)),
+            record => {
+                let is_empty = record.is_none() && new.keys == Some(0);
+                let gap = if is_empty { Gap::NoData } else { Gap::NotFollowing };
+                Err(Obstacle::MayLoseWrites(self.better_replica().map_or(gap, Gap::BetterReplica)))
+            }
         }
+    }
+
+    /// A replica of the dead primary whose history the candidate is not known to contain.
+    fn better_replica(&self) -> Option<String> {
+        let is_current = |peer: &&NodeStatus| {
+            peer.is_following() && self.record_on(peer).is_some_and(|record| record.own.term >= self.member.term)
+        };
+        let mut replicas =
+            self.discovery.probes.iter().filter_map(|probe| probe.status.as_ref().ok()).filter(is_current);
+        let better = replicas.find(|peer| !Lineage::of(&self.candidate.info, &peer.info).has_every_write());
+        better.map(|peer| peer.address.to_string())
     }
 
     fn lag(&self) -> Lag {

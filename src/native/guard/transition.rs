@@ -14,7 +14,7 @@ pub(crate) enum Violation {
     ForgottenCutover,
 }
 
-/// The layout that follows `live`, after an edit that sees the new epoch. Nothing else raises an epoch.
+/// The layout that follows `live`, after an edit that sees the new epoch. Only this and [`overruling`] raise an epoch.
 ///
 /// Servers that have gone back in time pass the file's epoch, or its clients would go on refusing them.
 pub(crate) fn next(live: &Layout, listing: &Listing, edit: impl FnOnce(&mut Layout)) -> Deployment {
@@ -24,6 +24,15 @@ pub(crate) fn next(live: &Layout, listing: &Listing, edit: impl FnOnce(&mut Layo
         (layout.deployment, layout.founded) = (deployment_id(&layout.shards), now_ms());
     }
     Deployment::new(layout)
+}
+
+/// The same layout, at an epoch above any that the servers may have forgotten and a proxy may remember.
+///
+/// No record says how high that is. Epochs rise far more slowly than once a second, so the clock gives a safe one.
+pub(crate) fn overruling(layout: &Layout) -> Deployment {
+    const START_OF_2026: u64 = 1_767_225_600;
+    let seconds = (now_ms() / 1000).saturating_sub(START_OF_2026).min(u64::from(u32::MAX / 2)) as u32;
+    Deployment::new(Layout { epoch: layout.epoch.max(seconds), ..layout.clone() })
 }
 
 /// Every write of a record passes this first.

@@ -11,6 +11,7 @@ use crate::native::admin::promotion::restarts_as_replica;
 use crate::native::admin::snapshot::ClusterSnapshot;
 use crate::native::admin::writer::{self, LockedPrimary, Target};
 use crate::native::guard::deployment::Deployment;
+use crate::native::guard::discovery::{NodeStatus, Probe, probe};
 use crate::native::guard::layout::{Member, Place};
 use crate::native::guard::record::{FENCE_KEY, Own, Record, Stage};
 use crate::native::guard::{store, transition};
@@ -91,7 +92,7 @@ impl Switch {
             }
             Some(Step::Promote(_)) => {
                 would_be_undone = restarts_as_replica(&new).await?;
-                follow(&new, &self.listed, None).await?;
+                self.promote(snapshot, &new, &address, &followers).await?;
                 // Its record stays that of the old process, so that the next look checks whether it has missed a migration.
                 let status =
                     snapshot.discovery.at(&self.listed).expect("the file's shards are probed").status.clone()?;
@@ -131,6 +132,38 @@ impl Switch {
                 "{address} is the primary now, but {UNDONE}; remove replicaof from its command line or its file, which needs \
                  no restart, and run `shardwise migrate` again"
             )));
+        }
+        Ok(())
+    }
+
+    /// A replica cannot be locked, and with one shard there is no other primary to lock. Two operators each promote before
+    /// they look at the other replicas, so at least one of them sees the other and goes back.
+    async fn promote(
+        &self,
+        snapshot: &ClusterSnapshot<'_>,
+        new: &Connection,
+        address: &Address,
+        replicas: &[Address],
+    ) -> Result<()> {
+        let before = new.info("replication").await?;
+        follow(new, &self.listed, None).await?;
+        for other in replicas.iter().filter(|other| !other.is_same_server(address)) {
+            let other = self.listed.on(other.clone());
+            let is_following = |probe: &Probe| probe.status.as_ref().ok().map(NodeStatus::is_following);
+            if snapshot.discovery.at(&other).and_then(is_following) == Some(true)
+                && is_following(&probe(snapshot.network, other.clone()).await) == Some(false)
+            {
+                if before.is_replica() {
+                    let port = before.number("master_port") as u16;
+                    let followed =
+                        Address::new(before.text("master_host"), port, address.is_tls(), address.credentials().clone());
+                    follow(new, &self.listed, Some(&followed)).await?;
+                }
+                return Err(Error::Refused(format!(
+                    "somebody has just promoted {}, so {address} stays a replica; run `shardwise doctor`",
+                    Place::of(&other)
+                )));
+            }
         }
         Ok(())
     }

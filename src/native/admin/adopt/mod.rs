@@ -21,7 +21,7 @@ use crate::native::guard::discovery::{Discovery, Probe, probe};
 use crate::native::guard::layout::Place;
 use crate::native::guard::record::{Handover, Loss, Own, Record};
 use crate::native::guard::verdict::{self, Deposed, Finding, Witnessed};
-use crate::native::guard::{self, Listing, reach, store};
+use crate::native::guard::{self, Listing, reach, store, transition};
 use crate::native::net::{Connection, Network, parse, try_concurrently};
 use crate::native::resp::write::Commands;
 use crate::native::{Error, Result};
@@ -41,6 +41,8 @@ pub struct Adoption {
     records: Vec<Option<Record>>,
     /// Primaries that the records name and the file no longer does.
     superseded: Vec<Probe>,
+    /// A shard whose dead primary is replaced, while its Sentinels would still lead clients to that if it returned.
+    still_watched: Option<String>,
     census: Census,
     losses: Vec<String>,
 }
@@ -59,10 +61,14 @@ impl Adoption {
         let findings = verdict.transpose()?.map(|verdict| verdict.findings).unwrap_or_default();
         let successions = found.as_ref().map(|found| planner::successions(&discovery, found, &findings, &listing));
         let successions = successions.unwrap_or_default();
-        let adopted = adopted_layout(found.as_deref(), &listing, &discovery, &successions, is_copy)?;
+        let mut adopted = adopted_layout(found.as_deref(), &listing, &discovery, &successions, is_copy)?;
         let primaries = targets(&discovery, &findings, reach::shards(&adopted, &listing)?)?;
 
         let live = found.filter(|_| !is_copy);
+        let has_only_copies = live.is_some() && !successions.is_empty() && !primaries.iter().any(has_own_record);
+        if has_only_copies {
+            adopted = transition::overruling(&adopted);
+        }
         let mut losses = Vec::from_iter(
             primaries.iter().filter_map(|it| Some(describe_loss(it.shard.name(), it.own.loss.as_ref()?))),
         );
@@ -78,6 +84,20 @@ impl Adoption {
             }
             let incumbent = succession.map(|succession| succession.incumbent).or(discovery.at(&finding.shard));
             superseded.extend(incumbent.filter(|incumbent| is_superseded(incumbent, &primaries)).cloned());
+        }
+
+        if let Some((live, epoch)) = live.as_ref().zip(listing.file().epoch).filter(|(live, epoch)| *epoch > live.epoch)
+        {
+            losses.push(format!(
+                "the servers are from epoch {} and the file from epoch {epoch}, so a primary of the time between is not \
+                 known and cannot be fenced, and you must keep it down",
+                live.epoch
+            ));
+        }
+        let mut still_watched = None;
+        for old in superseded.iter().filter(|old| old.shard.has_sentinels() && old.status.is_err()) {
+            still_watched =
+                still_watched.or(network.primary_address(&old.shard).await.ok().map(|_| old.shard.name().to_owned()));
         }
 
         let connections =
@@ -102,6 +122,7 @@ impl Adoption {
             primaries,
             records,
             superseded,
+            still_watched,
             census,
             losses,
         })
@@ -110,6 +131,13 @@ impl Adoption {
     fn successions<'a>(&self, discovery: &'a Discovery) -> Vec<Succession<'a>> {
         let plan = |live: &Deployment| planner::successions(discovery, live, &self.findings, &self.listing);
         self.live.as_ref().map(plan).unwrap_or_default()
+    }
+
+    /// Has proxies follow it even if they know a later layout than the servers do. This is how to go back on purpose.
+    pub fn overrule_proxies(&mut self) {
+        if self.live.is_some() {
+            self.adopted = transition::overruling(&self.adopted);
+        }
     }
 
     /// The deployment whose backups the servers hold, if they become another.
@@ -177,6 +205,14 @@ impl Adoption {
         if (self.changes_rules() || self.changes_placement()) && !self.purges() && self.objection().is_none() {
             let objection = Self::prepare(self.listing.clone(), &|_, _| ()).await?.objection();
             objection.map_or(Ok(()), |cause| Err(Error::Refused(cause)))?;
+        }
+        for old in self.superseded.iter().filter(|old| old.status.is_err()) {
+            if probe(&self.network, old.shard.clone()).await.status.is_ok() {
+                return Err(Error::Refused(format!(
+                    "the earlier primary at {} has come back, and may have taken writes; run `shardwise doctor`",
+                    old.place
+                )));
+            }
         }
         for Target { shard, address, .. } in
             self.primaries.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.is_fenced()))
@@ -299,7 +335,8 @@ fn targets(discovery: &Discovery, findings: &[Finding], shards: Vec<Shard>) -> R
         } else if status.is_following() {
             let address = &status.address;
             return Err(Error::Refused(format!(
-                "shard {name} at {address} is a replica; `shardwise migrate` promotes it"
+                "shard {name} at {address} is a replica; `shardwise migrate` promotes it, with a file in which you have \
+                 changed no shard that needs `adopt`"
             )));
         }
         let judged = findings.iter().filter_map(|finding| finding.primary.as_ref().ok());
@@ -309,6 +346,11 @@ fn targets(discovery: &Discovery, findings: &[Finding], shards: Vec<Shard>) -> R
         targets.push(Target { address: status.address.clone(), own, status: Some(status), shard });
     }
     Ok(targets)
+}
+
+/// Whether the running process has written its record, and has not loaded or replicated it.
+fn has_own_record(target: &Target) -> bool {
+    target.status.as_ref().is_some_and(|it| it.found.record.as_ref().is_some_and(|record| record.own.run == it.run()))
 }
 
 fn is_same_database(probe: &Probe, target: &Target) -> bool {

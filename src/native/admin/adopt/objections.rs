@@ -31,7 +31,12 @@ impl Adoption {
                 return require_no_migration(live).err().map(|error| error.to_string());
             }
         }
-        if is_cache {
+        if let Some(shard) = &self.still_watched {
+            return Some(format!(
+                "the Sentinels of shard {shard} still name its dead primary, and clients would follow them if that returned; \
+                 run SENTINEL REMOVE on each first"
+            ));
+        } else if is_cache {
             return self.objection_to_retiring(&self.discovery);
         }
         let records = || {
