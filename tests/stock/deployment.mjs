@@ -131,7 +131,7 @@ export class Deployment {
 
   /** Gives the ports that the proxy prints. */
   async startProxy(...args) {
-    this.proxy = new Program("the proxy", [CLI, "proxy", "--json", ...args], { cwd: this.folder });
+    this.proxy = new Program("the proxy", [CLI, "proxy", "--json", "--state", "state", ...args], { cwd: this.folder });
     return JSON.parse(await this.proxy.until("it listens", () => this.proxy.lines[0])).ports;
   }
 }
