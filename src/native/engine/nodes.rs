@@ -152,7 +152,10 @@ impl ShardNodes {
 
     /// Why its commands fail at once, if they do.
     pub fn failure(&self) -> Option<Error> {
-        let failure = |node: &Node| if let NodeState::Down(error) = node.state() { Some(error) } else { None };
+        let failure = |node: &Node| match &*node.state.read() {
+            NodeState::Down(error) => Some(error.clone()),
+            _ => None,
+        };
         self.primaries.iter().find_map(failure).filter(|_| !self.is_open())
     }
 
