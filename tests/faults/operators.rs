@@ -284,7 +284,8 @@ impl Operator {
             let make_replica = |node: usize| self.nodes[node].server.exec(&self.nodes[node ^ 1].as_primary());
             if all.contains("REPLICAOF NO ONE on it") {
                 self.nodes[named[0]].server.exec("REPLICAOF NO ONE");
-            } else if problem.contains("its replica again") {
+            } else if problem.contains("its replica again") || problem.contains("you must choose") {
+                // No client follows a promotion by hand, so the operator keeps the recorded primary's data.
                 make_replica(named[1]);
                 self.nodes[named[1]].server.wait_until_following(&self.nodes[named[1] ^ 1].server);
             } else if problem.contains("run REPLICAOF on it") {
