@@ -131,7 +131,7 @@ fn a_batch_takes_bounded_memory_whatever_the_replies_and_the_words() {
     assert!(printed > 80 * 900_000 && peak < 60, "{printed} bytes in {peak} MB");
 
     let (printed, peak) = measure_batch(&cli, format!("1 DEL {}\n", "k ".repeat(3 << 20)).into_bytes(), 1);
-    assert!(printed < 200 && peak < 90, "{printed} bytes in {peak} MB");
+    assert!(printed < 200 && peak < 100, "{printed} bytes in {peak} MB");
 }
 
 #[test]

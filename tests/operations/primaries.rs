@@ -130,6 +130,7 @@ fn a_primary_promoted_by_hand_is_adopted_and_old_files_follow() {
         fill(&first, "after");
         let counts = |server: &LocalServer| server.run::<Vec<Option<String>>>("MGET k:c0:n k:c1:n k:c2:n k:c3:n");
         callers.await_service();
+        eventually("the running clients have fenced it", || old.info("role") == "slave");
         let (on_old, on_new) = (counts(&old), counts(&new));
         callers.stop();
         assert!(counts(&old) == on_old && counts(&new) != on_new);

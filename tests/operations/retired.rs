@@ -119,6 +119,7 @@ fn another_run_notes_the_promotion_and_repoints_a_replica_that_a_switch_has_left
     let [old, b] = servers();
     let (new, other) = (replica_of(&old), replica_of(&old));
     let (_, cli) = with_replica(&old, &new, &[&b]);
+    other.wait_until_following(&old);
     let configuration = std::fs::read(new.folder().join("redis.conf")).unwrap();
     edit(&cli, |file| place(file, &new, &[&other]));
     [&old, &other].iter().for_each(|server| server.exec("ACL SETUSER default -replicaof"));
