@@ -233,7 +233,7 @@ fn judge_role(nodes: &[Node<'_>], position: usize) -> (Option<String>, Option<u6
         (NodeRole::Replica, false) => format!(
             "is listed as a replica, but follows no primary; unless it has later data than the listed one, {REFOLLOW}"
         ),
-        (NodeRole::Replica, true) if info.text("master_port") == "0" => {
+        (NodeRole::Replica, true) if info.is_fenced() => {
             format!("is fenced, since it was replaced as the primary; {REFOLLOW}")
         }
         (NodeRole::Replica, true) if info.text("master_link_status") == "down" => {

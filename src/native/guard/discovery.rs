@@ -50,13 +50,9 @@ impl NodeStatus {
         self.info.is_same_process(&other.info)
     }
 
-    pub fn is_fenced(&self) -> bool {
-        self.info.is_replica() && self.info.text("master_port") == "0"
-    }
-
     /// Whether it is the replica of a real server.
     pub fn is_following(&self) -> bool {
-        self.info.is_replica() && !self.is_fenced()
+        self.info.is_replica() && !self.info.is_fenced()
     }
 
     /// A database with keys beside this one. A change of role takes the whole server.

@@ -23,9 +23,7 @@ pub(super) async fn stranded(snapshot: &ClusterSnapshot<'_>) -> Vec<(usize, Addr
             };
             let record = found.record.filter(|record| record.is_of(&member.name, &snapshot.deployment));
             let follows_former = member.is_left_behind(&info);
-            let is_retired = |record: Record| {
-                (!info.is_replica() || info.text("master_port") == "0") && record.own.term < member.term
-            };
+            let is_retired = |record: Record| (!info.is_replica() || info.is_fenced()) && record.own.term < member.term;
             if record.is_some_and(|record| follows_former || is_retired(record)) {
                 stranded.push((index, address.clone()));
             }

@@ -49,6 +49,11 @@ impl Info {
         self.text("role") == "slave"
     }
 
+    /// Whether it has been made the replica of nothing, so that it refuses writes.
+    pub fn is_fenced(&self) -> bool {
+        self.is_replica() && self.text("master_port") == "0"
+    }
+
     /// Whether this is a replica with a live link to any primary.
     pub fn is_fed(&self) -> bool {
         self.text("master_link_status") == "up"

@@ -96,8 +96,10 @@ impl Adoption {
         }
         let mut still_watched = None;
         for old in superseded.iter().filter(|old| old.shard.has_sentinels() && old.status.is_err()) {
-            still_watched =
-                still_watched.or(network.primary_address(&old.shard).await.ok().map(|_| old.shard.name().to_owned()));
+            if network.primary_address(&old.shard).await.is_ok() {
+                still_watched = Some(old.shard.name().to_owned());
+                break;
+            }
         }
 
         let connections =
@@ -215,7 +217,7 @@ impl Adoption {
             }
         }
         for Target { shard, address, .. } in
-            self.primaries.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.is_fenced()))
+            self.primaries.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.info.is_fenced()))
         {
             change_role(&self.network.connect_admin(shard, address).await?, store::UNFENCE).await?;
         }
